@@ -1,0 +1,30 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+# A sourced ROS installation must not mix with the wheels in .venv.
+unexport PYTHONPATH AMENT_PREFIX_PATH CMAKE_PREFIX_PATH RMW_IMPLEMENTATION LD_LIBRARY_PATH
+
+.PHONY: setup demo test lint
+
+setup: .venv/messages.done
+
+demo: setup
+	$(BIN)/python tools/demo.py --out out/demo
+
+test: setup
+	$(BIN)/pytest
+
+lint: setup
+	$(BIN)/ruff check . scripts/*
+	$(BIN)/ruff format --check . scripts/*
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+.venv/packages.done: setup.cfg tools/requirements.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet -r tools/requirements.txt -e '.[ros]' --config-settings editable_mode=compat
+	touch $@
+
+.venv/messages.done: .venv/packages.done CMakeLists.txt tools/build_messages.sh $(wildcard msg/* launch/*.py config/*)
+	tools/build_messages.sh .venv
+	touch $@

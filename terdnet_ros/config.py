@@ -1,0 +1,152 @@
+"""Every setting, declared once. ROS parameters, launch arguments and CLI options come from here."""
+
+import difflib
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+import yaml
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
+
+from terdnet_ros.errors import InputError
+
+UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
+# ROS parameters have no null, so an empty string stands for it.
+OptionalPath = Annotated[UserPath | None, BeforeValidator(lambda value: value or None)]
+FrameName = Annotated[str, AfterValidator(lambda name: name.lstrip("/"))]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, protected_namespaces=())
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_names(cls, values: Any) -> Any:
+        for name in values if isinstance(values, Mapping) else ():
+            if name not in cls.model_fields:
+                nearest = difflib.get_close_matches(str(name), cls.model_fields, 1, cutoff=0)[0]
+                raise ValueError(f"unknown name '{name}'; did you mean '{nearest}'?")
+        return values
+
+
+class ModelConfig(Settings):
+    model: str = Field("terdnet-sam-b", description="A shipped model's name, or a weights file.")
+    device: str = Field("auto", description="auto (CUDA if present), cpu, cuda or cuda:N.")
+    encoder_weights: OptionalPath = Field(
+        None, description="The encoder's .safetensors or .pth file. Empty: use Hugging Face."
+    )
+    threshold: float = Field(
+        0.0, ge=0, lt=1, description="Score above which a pixel is change. 0: the model's own."
+    )
+    min_region: float = Field(
+        0.0005, ge=0, le=1, description="Smaller patches, as a share of the image, are dropped."
+    )
+
+
+class InputConfig(Settings):
+    image_topic: str = Field(
+        "/camera/image_raw",
+        min_length=1,
+        description="Image, or CompressedImage when the name ends in /compressed.",
+    )
+    camera_info_topic: str = Field("", description="Empty: camera_info beside the image topic.")
+    depth_topic: str = Field(
+        "", description="Depth registered to the image, stored with keyframes. Empty: none."
+    )
+    pose_topic: str = Field(
+        "", description="Odometry, PoseStamped or PoseWithCovarianceStamped. Empty: use TF."
+    )
+    pose_frame: FrameName = Field(
+        "", description="Whose pose pose_topic gives. Empty: Odometry's child frame, or base_link."
+    )
+    map_frame: FrameName = Field(
+        "map", min_length=1, description="The fixed frame. A map in odom holds for one run only."
+    )
+    pose_wait: float = Field(
+        0.6, ge=0, le=10, description="Seconds to wait for a pose that is newer than the image."
+    )
+    max_pose_gap: float = Field(
+        1.0, gt=0, le=60, description="Poses more seconds apart than this are not interpolated."
+    )
+
+
+def _default_map_path() -> Path:
+    return Path(os.environ.get("ROS_HOME") or "~/.ros").expanduser() / "terdnet_ros" / "map"
+
+
+class MapConfig(Settings):
+    map_path: Annotated[UserPath, BeforeValidator(lambda path: path or _default_map_path())] = (
+        Field(
+            default_factory=_default_map_path,
+            description="Folder of the keyframe map. Empty: terdnet_ros/map in the ROS home.",
+        )
+    )
+    mode: Literal["auto", "map", "detect"] = Field(
+        "auto",
+        description="map records, detect compares, auto records new places and compares known ones.",
+    )
+    keyframe_distance: float = Field(0.25, gt=0, description="Metres between keyframes.")
+    keyframe_angle: float = Field(10.0, gt=0, le=180, description="Degrees between keyframes.")
+    max_distance: float = Field(
+        0.75, gt=0, description="A keyframe more metres away than this is not compared."
+    )
+    max_angle: float = Field(
+        25.0, gt=0, le=180, description="A keyframe turned by more degrees is not compared."
+    )
+
+    @model_validator(mode="after")
+    def _keyframes_reach_each_other(self) -> "MapConfig":
+        if self.keyframe_distance > self.max_distance or self.keyframe_angle > self.max_angle:
+            raise ValueError(
+                "keyframe_distance and keyframe_angle must not exceed max_distance and max_angle, "
+                "or parts of the route could never be compared"
+            )
+        return self
+
+
+class Config(ModelConfig, MapConfig, InputConfig):
+    """The settings of a patrol, live or replayed."""
+
+    def plain(self) -> dict[str, Any]:
+        """Values as ROS parameters hold them."""
+        values = self.model_dump(mode="json")
+        return {name: "" if value is None else value for name, value in values.items()}
+
+
+SettingsT = TypeVar("SettingsT", bound=Settings)
+
+
+def validated(kind: type[SettingsT], values: Mapping[str, Any]) -> SettingsT:
+    try:
+        return kind.model_validate(values)
+    except ValidationError as error:
+        problems = (
+            ": ".join([*map(str, problem["loc"]), problem["msg"].removeprefix("Value error, ")])
+            for problem in error.errors()
+        )
+        raise InputError(f"Invalid settings: {'; '.join(problems)}") from error
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    """The values in a YAML file: a plain mapping, or a ROS parameter file for one node."""
+    try:
+        values = yaml.safe_load(path.read_bytes()) or {}
+    except (OSError, yaml.YAMLError) as error:
+        raise InputError(f"Cannot read {path}: {error}") from error
+    if not isinstance(values, dict):
+        raise InputError(f"{path} must hold 'name: value' lines.")
+    section: Any = values
+    while isinstance(section, dict) and len(section) == 1:
+        ((name, section),) = section.items()
+        if name == "ros__parameters" and isinstance(section, dict):
+            return {key: value for key, value in section.items() if key != "use_sim_time"}
+    return values

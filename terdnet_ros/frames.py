@@ -1,0 +1,115 @@
+"""What goes into a patrol and what comes out."""
+
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+NANOSECONDS = 1_000_000_000
+
+
+def size_of(image: Array) -> tuple[int, int]:
+    """Width and height, in the order that OpenCV takes them."""
+    return image.shape[1], image.shape[0]
+
+
+def resampling(source: tuple[int, int], target: tuple[int, int]) -> Array:
+    """The homography of resizing an image from one (width, height) to another."""
+    sx, sy = target[0] / source[0], target[1] / source[1]
+    return np.array([[sx, 0, (sx - 1) / 2], [0, sy, (sy - 1) / 2], [0, 0, 1]])
+
+
+def same_shape(a: tuple[int, int], b: tuple[int, int]) -> bool:
+    """Whether two sizes have one aspect ratio, to within rounding."""
+    return abs(a[0] * b[1] / (a[1] * b[0]) - 1) < 0.02
+
+
+@dataclass(frozen=True, eq=False)
+class Camera:
+    """Intrinsics K (3x3) for images of the given size, and the lens distortion as calibrated."""
+
+    width: int
+    height: int
+    K: Array
+    distortion_model: str = ""
+    distortion: tuple[float, ...] = ()
+
+    def K_at(self, size: tuple[int, int]) -> Array:
+        """K for the same view resampled to another (width, height)."""
+        return resampling((self.width, self.height), size) @ self.K
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    stamp: int  # Nanoseconds.
+    image: Array  # uint8 RGB (H, W, 3).
+    pose: Array  # 4x4, from the camera's optical frame to the map frame.
+    camera: Camera | None = None
+    depth: Array | None = None  # float32 metres (H, W), 0 where unknown.
+
+
+class Status(str, Enum):
+    COMPARED = "compared"
+    RECORDED = "recorded"
+    NO_POSE = "no pose"
+    NO_KEYFRAME = "no keyframe"
+    NOT_ALIGNED = "not aligned"
+    UNUSABLE_IMAGE = "unusable image"
+
+    @property
+    def is_success(self) -> bool:
+        return self in (Status.COMPARED, Status.RECORDED)
+
+
+@dataclass(frozen=True)
+class Region:
+    """One connected patch of change, in the live image's pixels."""
+
+    x: int
+    y: int
+    width: int
+    height: int
+    area: int
+    confidence: float
+
+
+@dataclass(frozen=True, eq=False)
+class Change:
+    """The comparison of two images. Masks are uint8, 0 or 255, at the live image's size."""
+
+    mask: Array
+    valid: Array
+    regions: tuple[Region, ...]
+
+    @property
+    def changed_fraction(self) -> float:
+        return np.count_nonzero(self.mask) / self.mask.size
+
+    @property
+    def valid_fraction(self) -> float:
+        return np.count_nonzero(self.valid) / self.valid.size
+
+
+@dataclass(frozen=True)
+class Match:
+    """A keyframe, and how far the camera is from it in metres and degrees."""
+
+    keyframe_id: int
+    distance: float
+    angle: float
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """What became of one frame. `change` and the images are set only when it was compared."""
+
+    stamp: int
+    status: Status
+    detail: str = ""
+    match: Match | None = None
+    change: Change | None = None
+    before: Array | None = None  # The keyframe, at the working resolution.
+    after: Array | None = None  # The live image.
