@@ -1,0 +1,83 @@
+"""Feature fusion (section III-B of the paper)."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from terdnet_ros.models.spec import Architecture
+
+LEVELS = 4
+
+
+def as_channels(features: Tensor) -> Tensor:
+    """(B, H, W, level, C) as a channels-last view (B, level * C, H, W)."""
+    return features.flatten(3).permute(0, 3, 1, 2)
+
+
+def local_correlation(m0: Tensor, m1: Tensor, radius: int) -> Tensor:
+    """Equation 1 for features (B, H, W, level, C), as (B, H, W, level, dy, dx).
+
+    Each entry is the channel mean of m0 at a token times m1 at an offset from it, and zero
+    outside the image. Rows are multiplied whole, which is much faster than shifting features.
+    """
+    rows, columns, channels = m0.shape[1], m0.shape[2], m0.shape[-1]
+    side = 2 * radius + 1
+    # One product for each row of m0, against the band of rows of m1 that it can reach.
+    left, right = (m.permute(0, 3, 1, 2, 4).contiguous() for m in (m0, m1))
+    bands = []
+    for y in range(rows):
+        top, bottom = max(y - radius, 0), min(y + radius + 1, rows)
+        products = left[:, :, y] @ right[:, :, top:bottom].flatten(2, 3).mT
+        padding = (radius, radius, top - (y - radius), y + radius + 1 - bottom)
+        bands.append(F.pad(products.unflatten(-1, (-1, columns)), padding))
+    windows = torch.stack(bands, dim=1).unfold(-1, side, 1)
+    return windows.diagonal(dim1=3, dim2=5).permute(0, 1, 5, 2, 3, 4) / channels
+
+
+def correlation_peaks(volume: Tensor) -> Tensor:
+    """The best match of each t0 token and each t1 token, nearby and in the whole window.
+
+    A thing that only shifted has a good match somewhere; a thing that is new has none.
+    (B, H, W, level, dy, dx) to (B, H, W, level, 4).
+    """
+    rows, columns, side = volume.shape[1], volume.shape[2], volume.shape[-1]
+    radius = side // 2
+    padded = F.pad(volume, (0, 0, 0, 0, 0, 0, radius, radius, radius, radius)).flip(-2, -1)
+    # The t0 token at offset o from a t1 token holds their product at offset -o.
+    from_t1 = padded.unfold(1, rows, 1).unfold(2, columns, 1)
+    from_t1 = from_t1.diagonal(dim1=1, dim2=4).diagonal(dim1=1, dim2=3).permute(0, 2, 3, 1, 4, 5)
+    near = slice(radius - 1, radius + 2)
+    windows = (volume, volume[..., near, near], from_t1, from_t1[..., near, near])
+    return torch.stack([window.amax((-2, -1)) for window in windows], dim=-1)
+
+
+class FeatureFusion(nn.Module):
+    """Joins both images' projected features and their correlation into the GRU's input x."""
+
+    def __init__(self, channels: int, architecture: Architecture) -> None:
+        super().__init__()
+        self.radius = architecture.radius
+        self.peaks = architecture.correlation_peaks
+        projected = LEVELS * architecture.projected
+        self.project = nn.Sequential(
+            nn.Conv2d(LEVELS * channels, projected, 3, padding=1, groups=LEVELS, bias=False),
+            nn.ReLU(),
+        )
+        correlations = LEVELS * ((2 * self.radius + 1) ** 2 + 4 * self.peaks)
+        self.mix = conv_bn_relu(correlations + 2 * projected, architecture.fused, 1)
+
+    def forward(self, m0: Tensor, m1: Tensor) -> Tensor:
+        """Features (B, H, W, level, C) to x (B, fused, H, W)."""
+        volume = local_correlation(m0, m1, self.radius)
+        parts = [as_channels(volume), self.project(as_channels(m0)), self.project(as_channels(m1))]
+        if self.peaks:
+            parts.append(as_channels(correlation_peaks(volume)))
+        return self.mix(torch.cat(parts, dim=1).contiguous(memory_format=torch.channels_last))
+
+
+def conv_bn_relu(inputs: int, outputs: int, kernel: int) -> nn.Sequential:
+    return nn.Sequential(
+        nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2, bias=False),
+        nn.BatchNorm2d(outputs),
+        nn.ReLU(),
+    )

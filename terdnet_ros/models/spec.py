@@ -1,0 +1,49 @@
+"""Everything that, together with the tensors, defines a model."""
+
+import math
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt
+
+MAX_WORKING_SIDE = 1024  # SAM's position tables end here.
+
+
+class Architecture(BaseModel):
+    """The shape of a TERDNet. The defaults are the paper's."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    encoder: str = "sam-b"
+    radius: PositiveInt = 4
+    projected: PositiveInt = 64
+    fused: PositiveInt = 512
+    hidden: PositiveInt = 128
+    iterations: PositiveInt = 5
+    upsampler: tuple[PositiveInt, PositiveInt, PositiveInt, PositiveInt] = (512, 256, 128, 64)
+
+    # Not in the paper.
+    normalise_features: bool = False
+    absolute_difference: bool = False
+    correlation_peaks: bool = False
+
+
+class ModelSpec(BaseModel):
+    """Stored in the weights file, so that every device gives the same mask."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    architecture: Architecture = Architecture()
+    working_pixels: int = Field(1024 * 1024, ge=64 * 64, le=MAX_WORKING_SIDE**2)
+    pixel_mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
+    pixel_std: tuple[float, float, float] = (0.229, 0.224, 0.225)
+    threshold: float = Field(0.5, gt=0, lt=1)
+    training: dict[str, Any] = {}
+
+    def working_size(self, width: int, height: int, stride: int) -> tuple[int, int]:
+        """The (width, height) nearest to the image's shape and the working area, in whole tokens."""
+        scale = min(
+            math.sqrt(self.working_pixels / (width * height)),
+            MAX_WORKING_SIDE / max(width, height),
+        )
+        columns, rows = (max(2, round(side * scale / stride)) for side in (width, height))
+        return columns * stride, rows * stride

@@ -1,0 +1,1 @@
+"""Running a network fast on a device."""

@@ -1,0 +1,54 @@
+"""Choosing the device and its number format."""
+
+import re
+
+import torch
+from torch import nn
+
+from terdnet_ros.errors import ModelError
+from terdnet_ros.runtime.int8 import quantise_linears
+
+
+def choose_device(name: str) -> torch.device:
+    """`auto`, `cpu`, `cuda` or `cuda:N`. A GPU that was asked for is never replaced by the CPU."""
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if not re.fullmatch(r"cpu|cuda(:\d+)?", name):
+        raise ModelError(f"Unknown device '{name}'. Choose auto, cpu, cuda or cuda:N.")
+    device = torch.device(name)
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise ModelError(
+            f"Device '{name}' was asked for, but torch sees {torch.cuda.device_count()} CUDA "
+            "devices. Install a CUDA build of torch and its driver, or choose cpu."
+        )
+    return device
+
+
+def fastest_dtype(device: torch.device) -> torch.dtype:
+    if device.type == "cuda":
+        return torch.float16
+    # Without these instructions bfloat16 is emulated, and slower than float32.
+    if torch.cpu._is_avx512_bf16_supported():
+        return torch.bfloat16
+    return (
+        torch.int8 if torch.backends.cpu.get_cpu_capability().startswith("AVX") else torch.float32
+    )
+
+
+def floating(dtype: torch.dtype) -> torch.dtype:
+    """int8 serves the encoder's linear layers only; all else then runs in float32."""
+    return dtype if dtype.is_floating_point else torch.float32
+
+
+def convert_encoder(encoder: nn.Module, dtype: torch.dtype) -> None:
+    encoder.to(floating(dtype))
+    if dtype == torch.int8:
+        quantise_linears(encoder)
+
+
+def describe(device: torch.device, dtype: torch.dtype) -> str:
+    if device.type == "cuda":
+        hardware = torch.cuda.get_device_name(device)
+    else:
+        hardware = f"{torch.get_num_threads()} threads"
+    return f"{device} ({hardware}, {str(dtype).removeprefix('torch.')})"
