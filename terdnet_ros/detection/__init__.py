@@ -1,0 +1,1 @@
+"""Comparing two images of one place."""

@@ -1,0 +1,38 @@
+"""Telling images that show too little, which must become neither keyframes nor changes."""
+
+import cv2
+import numpy as np
+
+from terdnet_ros.errors import UnusableImageError
+from terdnet_ros.frames import Array
+
+_MIN_SIDE = 32
+_JUDGED_PIXELS = 320 * 240
+# Blurring a sharp image weakens its strongest edges threefold. A blurred one has little to lose.
+_MIN_SHARPNESS = 1.25
+
+
+def check_usable(image: Array) -> None:
+    """Raise UnusableImageError, naming the fault, for a uint8 RGB image that has one."""
+    rows, columns = image.shape[:2]
+    if min(rows, columns) < _MIN_SIDE:
+        raise UnusableImageError(f"the image is {columns}x{rows}, under {_MIN_SIDE} px on a side")
+    scale = min(np.sqrt(_JUDGED_PIXELS / (rows * columns)), 1)
+    grey = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
+    grey = cv2.resize(grey, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
+    darkest, dark, bright, brightest = np.percentile(grey, [0.1, 3, 99, 99.9])
+    if bright < 12:
+        raise UnusableImageError("the image is black")
+    if dark > 247:
+        raise UnusableImageError("the image is saturated")
+    if brightest - darkest < 6:
+        raise UnusableImageError("the image is blank")
+    sharp = grey.astype(np.float32)
+    blurred = cv2.GaussianBlur(sharp, (0, 0), 3)
+    if _strongest_edges(sharp) < _MIN_SHARPNESS * _strongest_edges(blurred):
+        raise UnusableImageError("the image is badly blurred")
+
+
+def _strongest_edges(grey: Array) -> float:
+    strength = cv2.magnitude(cv2.Sobel(grey, -1, 1, 0), cv2.Sobel(grey, -1, 0, 1))
+    return float(np.percentile(strength, 99.9))

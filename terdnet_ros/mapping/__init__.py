@@ -1,0 +1,1 @@
+"""The keyframe map, and where the camera was at a given time."""
