@@ -1,0 +1,1 @@
+"""Recorded and live input, turned into frames and pairs."""

@@ -1,0 +1,68 @@
+"""Every image of a bag as a frame, in bounded memory."""
+
+from collections import deque
+from collections.abc import Iterator
+
+from terdnet_ros.config import InputConfig
+from terdnet_ros.frames import NANOSECONDS, Frame, Result
+from terdnet_ros.sources.assembler import FrameAssembler
+from terdnet_ros.sources.bag import Bag
+from terdnet_ros.sources.messages import DEPTH_SLOP, Message, stamp_of
+
+_MAX_WAITING = 120  # Images, should a bag's clock stand still.
+
+
+def bag_frames(
+    bag: Bag, config: InputConfig, start: float = 0, end: float | None = None
+) -> Iterator[Frame | Result]:
+    """A frame, or the reason why there is none, for each image from `start` to `end` seconds.
+
+    As in the node, an image waits up to `pose_wait` for its pose; here by the bag's clock.
+    """
+    assembler = FrameAssembler(config)
+    for _, _, message in bag.messages(["/tf_static"]):
+        assembler.add_transforms(message, static=True)
+    if config.camera_info_topic:
+        assembler.add_camera_info(bag.first(config.camera_info_topic))
+    waiting: deque[tuple[int, Message]] = deque()
+    depths: deque[Message] = deque(maxlen=_MAX_WAITING)
+
+    def depth_of(image: Message) -> Message | None:
+        def gap(depth: Message) -> int:
+            return abs(stamp_of(depth) - stamp_of(image))
+
+        nearest = min(reversed(depths), key=gap, default=None)
+        return nearest if nearest is not None and gap(nearest) < DEPTH_SLOP * NANOSECONDS else None
+
+    def is_complete(image: Message) -> bool:
+        has_depth = not config.depth_topic or depth_of(image) is not None
+        return has_depth and assembler.pose_is_settled(image)
+
+    def release() -> Frame | Result:
+        _, image = waiting.popleft()
+        return assembler.assemble(image, depth_of(image))
+
+    wait = int(config.pose_wait * NANOSECONDS)
+    margin = wait + int(config.max_pose_gap * NANOSECONDS)
+    first = bag.start + int(start * NANOSECONDS)
+    last = bag.end if end is None else min(bag.start + int(end * NANOSECONDS), bag.end)
+    topics = {"/tf", config.image_topic, config.camera_info_topic}
+    topics |= {config.depth_topic, config.pose_topic}
+    for topic, time, message in bag.messages(topics, max(first - margin, 0), last + margin):
+        while waiting and (time > waiting[0][0] + wait or len(waiting) > _MAX_WAITING):
+            yield release()
+        if topic == config.image_topic:
+            if first <= time < last:
+                waiting.append((time, message))
+        elif topic == config.depth_topic:
+            depths.append(message)
+        elif topic == config.camera_info_topic:
+            assembler.add_camera_info(message)
+        elif topic == config.pose_topic:
+            assembler.add_pose(message)
+        else:
+            assembler.add_transforms(message, static=False)
+        while waiting and is_complete(waiting[0][1]):
+            yield release()
+    while waiting:
+        yield release()

@@ -1,0 +1,125 @@
+"""Decoding ROS messages. Those of rclpy and of rosbags have the same fields, so both work."""
+
+from types import SimpleNamespace
+from typing import Any
+
+import cv2
+import numpy as np
+from rosbags.image import ImageError, image_to_cvimage
+from rosbags.image.image import convert_color, to_cvtype
+
+from terdnet_ros.errors import InputError
+from terdnet_ros.frames import NANOSECONDS, Array, Camera
+from terdnet_ros.mapping.trajectory import Sample
+from terdnet_ros.sources.image_files import decode, decode_rgb, to_8_bits
+
+Message = Any
+
+IMAGE_TYPES = ("sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage")
+CAMERA_INFO_TYPE = "sensor_msgs/msg/CameraInfo"
+TF_TYPE = "tf2_msgs/msg/TFMessage"
+POSE_TYPES = (
+    "nav_msgs/msg/Odometry",
+    "geometry_msgs/msg/PoseStamped",
+    "geometry_msgs/msg/PoseWithCovarianceStamped",
+)
+DEPTH_SLOP = 0.02  # Seconds by which an image and its depth may differ.
+
+_METRES_PER_UNIT = {np.dtype(np.uint16): 0.001, np.dtype(np.float32): 1.0}
+_PLAIN_ENCODINGS = {"8UC1": "mono8", "8UC3": "bgr8", "8UC4": "bgra8", "16UC1": "mono16"}
+_DEPTH_HEADER_BYTES = 12
+
+
+def stamp_of(message: Message) -> int:
+    return int(message.header.stamp.sec) * NANOSECONDS + int(message.header.stamp.nanosec)
+
+
+def frame_of(message: Message) -> str:
+    return str(message.header.frame_id).lstrip("/")
+
+
+def sample_of(message: Message, position: Message, rotation: Message) -> Sample:
+    return Sample(
+        stamp_of(message),
+        (position.x, position.y, position.z),
+        (rotation.x, rotation.y, rotation.z, rotation.w),
+    )
+
+
+def camera_info_beside(image_topic: str) -> str:
+    """The topic of the calibration, by the convention of image_transport."""
+    camera, slash, _ = image_topic.removesuffix("/compressed").rpartition("/")
+    return f"{camera}{slash}camera_info"
+
+
+def camera_of(info: Message) -> Camera | None:
+    """None for an uncalibrated camera. ROS 1 spells the matrices in capitals."""
+    k, distortion = (info.k, info.d) if hasattr(info, "k") else (info.K, info.D)
+    K = np.array(k, float).reshape(3, 3)
+    if not (np.isfinite(K).all() and min(K[0, 0], K[1, 1], K[2, 2], info.width, info.height) > 0):
+        return None
+    return Camera(info.width, info.height, K, info.distortion_model, tuple(map(float, distortion)))
+
+
+def is_depth(image: Message) -> bool:
+    kind = image.format if hasattr(image, "format") else image.encoding
+    return kind.startswith(("16UC1", "32FC1")) or "compressedDepth" in kind
+
+
+def decode_image(image: Message) -> Array:
+    """An Image or CompressedImage as uint8 RGB (H, W, 3)."""
+    if hasattr(image, "format"):
+        return decode_rgb(np.frombuffer(image.data, np.uint8))
+    encoding = _PLAIN_ENCODINGS.get(image.encoding, image.encoding)
+    pixels = to_8_bits(_raw_pixels(image))
+    try:
+        return np.ascontiguousarray(convert_color(pixels, encoding.replace("16", "8"), "rgb8"))
+    except (ImageError, cv2.error) as error:
+        raise InputError(f"encoding '{image.encoding}' cannot be converted to colour") from error
+
+
+def decode_depth(depth: Message) -> Array:
+    """float32 metres, 0 where unknown."""
+    pixels = _compressed_depth(depth) if hasattr(depth, "format") else _raw_pixels(depth)
+    if pixels.ndim != 2 or pixels.dtype not in _METRES_PER_UNIT:
+        raise InputError("depth must be 16UC1 millimetres or 32FC1 metres; JPEG destroys it")
+    metres = pixels.astype(np.float32) * _METRES_PER_UNIT[pixels.dtype]
+    return np.nan_to_num(metres, copy=False, posinf=0, neginf=0).clip(min=0)
+
+
+def _raw_pixels(image: Message) -> Array:
+    try:
+        bits, _, _, channels = to_cvtype(image.encoding)
+    except ImageError as error:
+        raise InputError(f"unknown encoding '{image.encoding}'") from error
+    data, row = np.frombuffer(image.data, np.uint8), image.width * channels * bits // 8
+    step = image.step or row
+    if not row or not image.height:
+        raise InputError(f"the image is {image.width}x{image.height}")
+    if step < row or data.size < step * image.height:
+        raise InputError(
+            f"{data.size} bytes with step {step} are too few for "
+            f"{image.width}x{image.height} {image.encoding}"
+        )
+    # rosbags ignores `step`, so the padding has to go first.
+    rows = np.ascontiguousarray(data[: step * image.height].reshape(-1, step)[:, :row])
+    fields = {
+        name: getattr(image, name) for name in ("height", "width", "encoding", "is_bigendian")
+    }
+    unpadded: Message = SimpleNamespace(**fields, data=rows)
+    return image_to_cvimage(unpadded)
+
+
+def _compressed_depth(depth: Message) -> Array:
+    data = np.frombuffer(depth.data, np.uint8)
+    if "compressedDepth" not in depth.format:
+        return decode(data, cv2.IMREAD_UNCHANGED)
+    if "rvl" in depth.format:
+        raise InputError("RVL depth is not supported; set the compressedDepth format to png")
+    pixels = decode(data[_DEPTH_HEADER_BYTES:], cv2.IMREAD_UNCHANGED)
+    if not depth.format.startswith("32FC1"):
+        return pixels
+    # Float depth travels as quantised inverse depth, with the two constants in the header.
+    scale, offset = np.frombuffer(data[4:_DEPTH_HEADER_BYTES].tobytes(), "<f4")
+    metres = np.zeros(pixels.shape, np.float32)
+    return np.divide(scale, pixels - offset, out=metres, where=pixels > 0)
