@@ -1,0 +1,57 @@
+"""Random numbers and random images that scene synthesis is built from."""
+
+from functools import cache
+
+import cv2
+import numpy as np
+from numpy.random import Generator
+
+from terdnet_ros.frames import Array
+
+Shape = tuple[int, ...]  # Rows, columns.
+
+
+def log_uniform(rng: Generator, low: float, high: float) -> float:
+    return float(np.exp(rng.uniform(np.log(low), np.log(high))))
+
+
+def smooth_noise(rng: Generator, shape: Shape, cell: float) -> Array:
+    """Noise of about unit deviation, with features about `cell` pixels across."""
+    coarse = rng.standard_normal((int(shape[0] / cell) + 2, int(shape[1] / cell) + 2), np.float32)
+    return cv2.resize(coarse, (shape[1], shape[0]), interpolation=cv2.INTER_CUBIC)
+
+
+def ragged_noise(rng: Generator, shape: Shape, cell: float) -> Array:
+    """Smooth noise with finer detail on top, like clouds or foliage."""
+    roughness = rng.uniform(0.1, 0.5)
+    octaves = [roughness**k * smooth_noise(rng, shape, max(cell / 3**k, 2)) for k in range(3)]
+    return np.sum(octaves, axis=0)
+
+
+def polygon(rng: Generator, shape: Shape) -> Array:
+    """A float mask of a polygon that spans most of the shape; often a box seen in perspective."""
+    if rng.random() < 0.55:
+        corners = np.array([[0.1, 0.1], [0.9, 0.1], [0.9, 0.9], [0.1, 0.9]])
+        corners += rng.uniform(-0.1, 0.1, (4, 2)) * rng.random()
+    else:
+        count = rng.integers(4, 12)
+        angles = (np.arange(count) + rng.random(count)) * 2 * np.pi / count
+        radii = rng.uniform(0.25, 0.5, (count, 1))
+        corners = 0.5 + radii * np.column_stack([np.cos(angles), np.sin(angles)])
+    mask = np.zeros(shape[:2], np.uint8)
+    cv2.fillPoly(mask, [(corners * (shape[1], shape[0])).astype(np.int32)], (255,), cv2.LINE_AA)
+    return mask.astype(np.float32) / 255
+
+
+@cache
+def pixel_grid(shape: Shape) -> Array:
+    """float32 (rows, columns, 2) holding each pixel's x and y."""
+    return np.dstack(np.meshgrid(np.arange(shape[1]), np.arange(shape[0]))).astype(np.float32)
+
+
+def displace(image: Array, offsets: Array) -> Array:
+    """Each pixel taken from its own position plus its offset (x, y)."""
+    sources = (pixel_grid(image.shape) + offsets).astype(np.float32)
+    return cv2.remap(
+        image, sources[..., 0], sources[..., 1], cv2.INTER_LINEAR, borderMode=cv2.BORDER_REFLECT
+    )

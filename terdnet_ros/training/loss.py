@@ -1,0 +1,65 @@
+"""The sequential weighted cross-entropy (section III-E of the paper), and a Dice term."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from torch import Tensor
+from torch.nn import functional as F
+
+from terdnet_ros.models.terdnet import change_probability
+from terdnet_ros.training.scenes import IGNORE
+
+GAMMA = 0.8
+
+
+def class_weights(counts: Tensor) -> Tensor:
+    """Equation 9, from the number of static and of changed pixels."""
+    return (counts.sum() - counts) / counts.sum()
+
+
+def iteration_weights(iterations: int) -> dict[int, float]:
+    """The factor of each iteration in equation 8."""
+    return {k: GAMMA ** (iterations - 1 - k) for k in range(iterations)}
+
+
+def sample_iterations(rng: Generator, weights: dict[int, float]) -> dict[int, float]:
+    """The last iteration and one other, weighted so that the expected loss is unchanged.
+
+    Upsampling all five is half the cost of a training step.
+    """
+    *earlier, last = weights
+    if not earlier:
+        return weights
+    shares = np.array([weights[k] for k in earlier])
+    chosen = int(rng.choice(earlier, p=shares / shares.sum()))
+    return {chosen: float(shares.sum()), last: weights[last]}
+
+
+def sequential_loss(
+    logits: Sequence[Tensor],
+    factors: Sequence[float],
+    labels: Tensor,
+    balance: Tensor,
+    dice_weight: float = 0.0,
+) -> Tensor:
+    """Equation 8 as a mean over pixels. Labels (B, H, W) are 0, 1 or IGNORE."""
+    total = torch.zeros((), device=labels.device)
+    for prediction, factor in zip(logits, factors, strict=True):
+        terms = F.cross_entropy(
+            prediction.float(), labels, balance, ignore_index=IGNORE, reduction="none"
+        )
+        total = total + factor * terms.mean()
+        if dice_weight:
+            total = total + factor * dice_weight * _dice(change_probability(prediction), labels)
+    return total
+
+
+def _dice(probability: Tensor, labels: Tensor) -> Tensor:
+    """One minus a soft F1 for each image, which makes a small object count as much as a large."""
+    changed, probability = labels == 1, probability * (labels != IGNORE)
+    overlap = (probability * changed).mean((1, 2))
+    both = (probability + changed).mean((1, 2))
+    floor = 0.01  # Gives an unchanged pair a gradient too.
+    return (1 - (2 * overlap + floor) / (both + floor)).mean()
