@@ -1,0 +1,1 @@
+"""The terdnet command: argument parsing and printing."""

@@ -1,0 +1,43 @@
+"""The entry point of the terdnet command."""
+
+import logging
+import sys
+
+import typer
+
+from terdnet_ros.cli import bags, detect, models
+from terdnet_ros.cli.output import STDERR
+from terdnet_ros.errors import TerdnetError
+
+app = typer.Typer(
+    help="Find what has changed between two visits to a place.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.command()(detect.detect)
+app.command()(bags.patrol)
+app.command()(models.train)
+app.command("eval")(models.evaluate)
+app.command()(models.bench)
+
+map_app = typer.Typer(help="Build and inspect keyframe maps.", no_args_is_help=True)
+map_app.command()(bags.build)
+map_app.command()(bags.info)
+app.add_typer(map_app, name="map")
+
+
+class _AboveProgressBar(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        STDERR.print(record.getMessage(), soft_wrap=True, emoji=False)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    log = logging.getLogger("terdnet_ros")
+    log.handlers = [_AboveProgressBar()]
+    log.setLevel(logging.INFO)
+    try:
+        app(arguments, prog_name="terdnet")
+    except (TerdnetError, OSError) as error:
+        log.error("Error: %s", error)
+        sys.exit(1)

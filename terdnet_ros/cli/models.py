@@ -1,0 +1,95 @@
+"""terdnet train, eval and bench. They import torch only when they run."""
+
+import json
+from dataclasses import asdict, astuple
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from terdnet_ros.cli.options import with_settings
+from terdnet_ros.cli.output import print_table, progress
+from terdnet_ros.config import Config, ModelConfig, read_settings, validated
+from terdnet_ros.errors import InputError
+from terdnet_ros.sources.pairs import labelled_sets
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
+Folder = Annotated[Path, typer.Argument(exists=True, file_okay=False)]
+
+
+@with_settings(["device", "encoder_weights"])
+def train(
+    data: Folder,
+    out: Annotated[Path, typer.Option(dir_okay=False, help="The weights file to write.")],
+    config: Config,
+    recipe: Annotated[Path | None, typer.Option(help="YAML; see docs/training.md.")] = None,
+    work: Annotated[
+        Path | None,
+        typer.Option(help="Folder for features and the checkpoint.", show_default="OUT.work"),
+    ] = None,
+) -> None:
+    """Train a decoder on synthetic changes made from the photos in DATA. Rerun to resume."""
+    from terdnet_ros.models.encoders import pretrained_encoder
+    from terdnet_ros.runtime.devices import choose_device
+    from terdnet_ros.training.material import Material
+    from terdnet_ros.training.recipe import Recipe
+    from terdnet_ros.training.trainer import Trainer
+
+    if out.exists():
+        raise InputError(f"{out} exists. Remove it, or choose another --out.")
+    settings = validated(Recipe, read_settings(recipe) if recipe else {})
+    material, device = Material(data, settings), choose_device(config.device)
+    encoder = pretrained_encoder(settings.architecture.encoder, config.encoder_weights)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    trainer = Trainer(settings, material, encoder, device, work or out.with_suffix(".work"))
+    spec = trainer.run(out, progress)
+    f1 = 100 * spec.training["validation_f1"]
+    print(f"{out}: pooled F1 {f1:.1f} on synthetic validation scenes")
+
+
+@with_settings(ModelConfig.model_fields)
+def evaluate(dataset: Folder, config: Config, as_json: AsJson = False) -> None:
+    """Score a model on every folder under DATASET that has t0/, t1/ and mask/."""
+    sets = labelled_sets(dataset)
+    from terdnet_ros.detection.detector import Detector
+    from terdnet_ros.evaluation.metrics import score
+    from terdnet_ros.evaluation.pairs import count_pair, with_group_averages
+
+    detector = Detector(config)
+    scores = with_group_averages(
+        {
+            name: score([count_pair(detector, pair) for pair in progress(pairs, "Scoring")])
+            for name, pairs in sets.items()
+        }
+    )
+    if as_json:
+        print(json.dumps({name: asdict(row) for name, row in scores.items()}, indent=2))
+    else:
+        headers = ("set", "pairs", "F1", "pooled F1", "flagged %", "compared %")
+        print_table(headers, [(name, *astuple(row)) for name, row in scores.items()])
+
+
+@with_settings(["model", "device", "encoder_weights"])
+def bench(
+    config: Config,
+    width: Annotated[int, typer.Option(min=160, max=8192)] = 640,
+    height: Annotated[int, typer.Option(min=120, max=8192)] = 480,
+    keyframes: Annotated[int, typer.Option(min=1, help="Three frames are timed at each.")] = 10,
+    as_json: AsJson = False,
+) -> None:
+    """Time a frame, and the two stock SAM passes that the paper's pipeline spends on a pair."""
+    from terdnet_ros.evaluation.benchmark import benchmark
+
+    timings = benchmark(config, (width, height), keyframes)
+    if as_json:
+        print(json.dumps(asdict(timings), indent=2))
+        return
+    rows = {
+        "stock SAM, two passes": timings.stock_pair,
+        f"{width}x{height} frame": timings.frame,
+        "first frame at a keyframe": timings.first_frame_at_keyframe,
+    }
+    print_table(
+        (timings.device, "ms", "times faster"),
+        [(name, 1000 * seconds, timings.stock_pair / seconds) for name, seconds in rows.items()],
+    )

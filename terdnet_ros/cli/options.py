@@ -1,0 +1,54 @@
+"""Command-line options made from the fields of a settings class."""
+
+import inspect
+from collections.abc import Callable, Collection
+from functools import wraps
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from terdnet_ros.config import Config, read_settings, validated
+
+Command = Callable[..., None]
+
+
+def with_settings(names: Collection[str]) -> Callable[[Command], Command]:
+    """Replace a command's `config` parameter by an option for each named setting.
+
+    `--config FILE` gives values too, and the options override it.
+    """
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def run(config_file: Path | None, **arguments: Any) -> None:
+            values = read_settings(config_file) if config_file else {}
+            given = {name: arguments.pop(name) for name in names}
+            values |= {name: value for name, value in given.items() if value is not None}
+            command(config=validated(Config, values), **arguments)
+
+        own = [p for p in inspect.signature(command).parameters.values() if p.name != "config"]
+        file_option = typer.Option("--config", help="A YAML file like config/scd.yaml.")
+        added = [_parameter("config_file", Annotated[Path | None, file_option])]
+        added += [_parameter(name, Annotated[str | None, _option(name)]) for name in names]
+        run.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in [*own, *added]}
+        return run
+
+    return decorate
+
+
+def _option(name: str) -> Any:
+    field = Config.model_fields[name]
+    return typer.Option(
+        "--map" if name == "map_path" else "--" + name.replace("_", "-"),
+        help=field.description,
+        metavar="NUMBER" if field.annotation is float else "TEXT",
+        show_default=str(field.default) if isinstance(field.default, str | float) else False,
+    )
+
+
+def _parameter(name: str, annotation: Any) -> inspect.Parameter:
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
+    )

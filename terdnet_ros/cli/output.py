@@ -1,0 +1,30 @@
+"""Progress bars and tables."""
+
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
+
+from rich.console import Console
+from rich.progress import track
+from rich.table import Column, Table
+
+Item = TypeVar("Item")
+
+# Markup is off, so that brackets in a file or topic name stay text.
+STDERR = Console(stderr=True, markup=False, highlight=False)
+
+
+def progress(items: Iterable[Item], label: str, total: int | None = None) -> Iterable[Item]:
+    return track(
+        items, label, total, console=STDERR, transient=True, disable=not STDERR.is_terminal
+    )
+
+
+def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    table = Table(headers[0], *(Column(h, justify="right") for h in headers[1:]), box=None)
+    for row in rows:
+        table.add_row(*(_cell(value) for value in row))
+    Console(markup=False, highlight=False).print(table)
+
+
+def _cell(value: object) -> str:
+    return "-" if value is None else f"{value:.1f}" if isinstance(value, float) else str(value)
