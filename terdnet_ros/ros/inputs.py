@@ -1,0 +1,87 @@
+"""The node's subscriptions, and what to tell the user when they stay silent."""
+
+from collections.abc import Callable
+from functools import partial
+
+from geometry_msgs.msg import PoseStamped, PoseWithCovarianceStamped
+from nav_msgs.msg import Odometry
+from rclpy.clock import Clock
+from rclpy.node import Node
+from rclpy.qos import DurabilityPolicy, QoSProfile
+from sensor_msgs.msg import CameraInfo, CompressedImage, Image
+from tf2_msgs.msg import TFMessage
+
+from terdnet_ros.config import InputConfig
+from terdnet_ros.ros.depth_join import DepthJoin
+from terdnet_ros.ros.subscription import MatchedSubscription
+from terdnet_ros.sources.assembler import FrameAssembler
+from terdnet_ros.sources.messages import Message, camera_info_beside
+
+_MATCHING_PERIOD = 0.1
+_POSE_QUEUE = 100
+_IMAGES = (Image, CompressedImage)
+_POSES = (Odometry, PoseStamped, PoseWithCovarianceStamped)
+
+
+class Inputs:
+    """Poses and calibration go to the assembler; an image, with its depth, to `on_image`."""
+
+    def __init__(
+        self,
+        node: Node,
+        config: InputConfig,
+        assembler: FrameAssembler,
+        on_image: Callable[..., None],
+    ) -> None:
+        self._node = node
+        subscribe = partial(MatchedSubscription, node)
+        self._required: list[MatchedSubscription] = []
+        take_image: Callable[[Message], None] = on_image
+        if config.depth_topic:
+            join = DepthJoin(on_image)
+            take_image = join.add_colour
+            self._required.append(subscribe(config.depth_topic, _IMAGES, join.add_depth, 2))
+        if config.pose_topic:
+            self._required.append(
+                subscribe(config.pose_topic, _POSES, assembler.add_pose, _POSE_QUEUE)
+            )
+        self.image = subscribe(config.image_topic, _IMAGES, take_image, 2)
+        self._required.append(self.image)
+        info_topic = config.camera_info_topic or camera_info_beside(self.image.topic)
+        self._info = subscribe(info_topic, [CameraInfo], assembler.add_camera_info, 5)
+        add_moving = partial(assembler.add_transforms, static=False)
+        self._tf = subscribe("/tf", [TFMessage], add_moving, _POSE_QUEUE)
+        latched = QoSProfile(depth=_POSE_QUEUE, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+        add_static = partial(assembler.add_transforms, static=True)
+        node.create_subscription(TFMessage, "/tf_static", add_static, latched)
+        # The system clock, because a simulated one stands still until a bag plays.
+        node.create_timer(_MATCHING_PERIOD, self._match_publishers, clock=Clock())
+        self._checked = {subscription: 0 for subscription in (*self._required, self._info)}
+
+    def problems(self) -> list[str]:
+        """What was wrong with the inputs since the last call."""
+        new = {s: s.received - before for s, before in self._checked.items()}
+        self._checked = {s: s.received for s in self._checked}
+        problems = [self._silence(s) for s in self._required if not new[s]]
+        if new[self._info] >= 10 and new[self.image] < new[self._info] / 3:
+            problems.append(
+                f"Far fewer images arrive on {self.image.topic} than CameraInfo messages: DDS is "
+                "probably losing them. Start the camera driver with FASTRTPS_DEFAULT_PROFILES_FILE "
+                "set to this package's config/fastdds_large_images.xml."
+            )
+        return problems
+
+    def _match_publishers(self) -> None:
+        # Images come last, so that the first one finds its pose and calibration.
+        for subscription in (self._tf, self._info, *self._required):
+            subscription.match_publishers()
+
+    def _silence(self, subscription: MatchedSubscription) -> str:
+        own = {publisher.topic_name for publisher in self._node.publishers}
+        others = [
+            name
+            for name, types in self._node.get_topic_names_and_types()
+            if name not in own and set(types) & set(subscription.types)
+        ]
+        listed = ", ".join(others) or "none"
+        return f"Nothing is arriving on {subscription.topic}. Topics of that kind: {listed}."

@@ -1,0 +1,66 @@
+"""A subscription that takes its message type and QoS from whoever publishes."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from rclpy.exceptions import InvalidTopicNameException
+from rclpy.node import Node
+from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
+from rclpy.subscription import Subscription
+from rclpy.validate_topic_name import validate_topic_name
+
+from terdnet_ros.errors import InputError
+from terdnet_ros.sources.messages import Message
+
+
+class MatchedSubscription:
+    """No fixed choice is safe: a reliable subscriber never hears a best-effort camera, and a
+    best-effort one loses most large images from a reliable camera."""
+
+    def __init__(
+        self,
+        node: Node,
+        topic: str,
+        types: Sequence[type],
+        callback: Callable[[Message], None],
+        depth: int,
+    ) -> None:
+        self._node, self._callback, self._depth = node, callback, depth
+        try:
+            validate_topic_name(topic)
+        except InvalidTopicNameException as error:
+            raise InputError(str(error)) from error
+        self.topic: str = node.resolve_topic_name(topic)
+        self.types = {f"{t.__module__.partition('.')[0]}/msg/{t.__name__}": t for t in types}
+        self.received = 0
+        self._subscription: Subscription | None = None
+        self._terms: tuple[Any, ...] = ()
+
+    def match_publishers(self) -> None:
+        """Call this often; it subscribes anew only when the publishers' terms have changed."""
+        publishers = self._node.get_publishers_info_by_topic(self.topic)
+        publishers = [publisher for publisher in publishers if publisher.topic_type in self.types]
+        if not publishers:
+            return
+        offers = [publisher.qos_profile for publisher in publishers]
+        reliable = all(qos.reliability == ReliabilityPolicy.RELIABLE for qos in offers)
+        latched = all(qos.durability == DurabilityPolicy.TRANSIENT_LOCAL for qos in offers)
+        kind = self.types[publishers[0].topic_type]
+        if (kind, reliable, latched) == self._terms:
+            return
+        self._terms = (kind, reliable, latched)
+        if self._subscription is not None:
+            self._node.destroy_subscription(self._subscription)
+        qos = QoSProfile(
+            depth=self._depth,
+            reliability=ReliabilityPolicy.RELIABLE if reliable else ReliabilityPolicy.BEST_EFFORT,
+            durability=DurabilityPolicy.TRANSIENT_LOCAL if latched else DurabilityPolicy.VOLATILE,
+        )
+        self._subscription = self._node.create_subscription(kind, self.topic, self._receive, qos)
+        self._node.get_logger().info(
+            f"Listening to {self.topic} ({kind.__name__}, {qos.reliability.name.lower()})"
+        )
+
+    def _receive(self, message: Message) -> None:
+        self.received += 1
+        self._callback(message)
