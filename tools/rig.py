@@ -1,0 +1,134 @@
+"""The real node in its own process, and a robot's side of the conversation, over DDS."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import rclpy
+from diagnostic_msgs.msg import DiagnosticArray
+from rclpy.executors import SingleThreadedExecutor
+from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
+from route_bag import TYPES
+from sensor_msgs.msg import Image
+
+from terdnet_ros.msg import Result
+from terdnet_ros.sources.messages import stamp_of
+
+PROFILE = Path(__file__).parent.parent / "config" / "fastdds_large_images.xml"
+SCD_NODE = str(Path(sys.executable).with_name("scd_node"))
+_TIMEOUT = 120
+
+
+def isolate_dds() -> None:
+    """Keep this process and its children on this host, and away from the usual domain 0."""
+    os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
+    os.environ["ROS_DOMAIN_ID"] = str(30 + os.getpid() % 70)
+    os.environ["FASTRTPS_DEFAULT_PROFILES_FILE"] = str(PROFILE)
+    os.environ.pop("ROS_STATIC_PEERS", None)
+
+
+def node_command(**parameters: object) -> list[str]:
+    assignments = [
+        part for name, value in parameters.items() for part in ("-p", f"{name}:={value}")
+    ]
+    return [SCD_NODE, "--ros-args", *assignments]
+
+
+class Rig:
+    """Publishes what `route_bag` makes, and keeps all that the node publishes in `heard`."""
+
+    def __init__(self, process: "subprocess.Popen[bytes]", context: rclpy.Context) -> None:
+        self.process = process
+        self.node = rclpy.create_node("rig", context=context)
+        self.heard: dict[str, list[Any]] = defaultdict(list)
+        self._executor = SingleThreadedExecutor(context=context)
+        self._executor.add_node(self.node)
+        self._publishers: dict[str, Any] = {}
+        self.listen("/diagnostics", DiagnosticArray)
+        self.listen("/scd/result", Result)
+        self.listen("/scd/change_mask", Image)
+        self.listen("/scd/valid_mask", Image)
+
+    def listen(self, topic: str, kind: type) -> None:
+        self.node.create_subscription(kind, topic, self.heard[topic].append, 100)
+
+    def connect(self, topics: dict[str, str], *, reliable: bool = True) -> None:
+        """Advertise topics, given with their type names, and wait until the node listens."""
+        for topic, type_name in topics.items():
+            package, _, name = type_name.split("/")
+            qos = QoSProfile(depth=10)
+            if topic == "/tf_static":
+                qos.durability = DurabilityPolicy.TRANSIENT_LOCAL
+            elif not reliable:
+                qos.reliability = ReliabilityPolicy.BEST_EFFORT
+            kind = getattr(import_module(f"{package}.msg"), name)
+            self._publishers[topic] = self.node.create_publisher(kind, topic, qos)
+        self.wait(lambda: all(p.get_subscription_count() for p in self._publishers.values()))
+        # A report sent after that shows that the node runs and that discovery went both ways.
+        self.diagnostics()
+
+    def publish(self, topic: str, message: Any) -> None:
+        self._publishers[topic].publish(bytes(TYPES.serialize_cdr(message, message.__msgtype__)))
+
+    def show(self, topic: str, image: Any) -> Any:
+        """Publish an image and return its result, once its masks have arrived too."""
+        results = self.heard["/scd/result"]
+        count = len(results)
+        self.publish(topic, image)
+        self.wait(lambda: len(results) > count)
+        if results[-1].status == Result.COMPARED:
+            self.wait(
+                lambda: self.latest("change_mask", image) and self.latest("valid_mask", image)
+            )
+        return results[-1]
+
+    def latest(self, output: str, image: Any) -> Any:
+        """The newest message on /scd/OUTPUT if it belongs to this image, else None."""
+        messages = self.heard[f"/scd/{output}"]
+        return messages[-1] if messages and stamp_of(messages[-1]) == stamp_of(image) else None
+
+    def diagnostics(self) -> Any:
+        """The node's next report."""
+        reports = self.heard["/diagnostics"]
+        count = len(reports)
+        self.wait(lambda: len(reports) > count)
+        return reports[-1].status[0]
+
+    def wait(self, condition: Callable[[], object], timeout: float = _TIMEOUT) -> None:
+        deadline = time.monotonic() + timeout
+        while not condition():
+            if self.process.poll() is not None:
+                raise RuntimeError(f"The node exited with status {self.process.returncode}.")
+            if time.monotonic() > deadline:
+                raise TimeoutError("The node did not answer.")
+            self._executor.spin_once(timeout_sec=0.05)
+
+    def interrupt(self) -> int:
+        """Press Ctrl-C, and return the exit status."""
+        self.process.send_signal(signal.SIGINT)
+        return self.process.wait(_TIMEOUT)
+
+
+@contextmanager
+def running(command: Sequence[str]) -> Iterator[Rig]:
+    context = rclpy.Context()
+    context.init()
+    with subprocess.Popen(command) as process:
+        rig = Rig(process, context)
+        try:
+            yield rig
+        finally:
+            try:
+                rig.interrupt()
+            finally:
+                process.kill()
+                rig.node.destroy_node()
+                context.shutdown()

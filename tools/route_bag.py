@@ -1,0 +1,138 @@
+"""Writing a route as a ROS 2 bag, the way a robot would record it."""
+
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+from rosbags.interfaces import (
+    Qos,
+    QosDurability,
+    QosHistory,
+    QosLiveliness,
+    QosReliability,
+    QosTime,
+)
+from rosbags.rosbag2 import StoragePlugin, Writer
+from rosbags.typesys import Stores, get_typestore
+from scipy.spatial.transform import Rotation
+
+from terdnet_ros.frames import NANOSECONDS, Array, Camera, Frame
+
+IMAGE = "/camera/image_raw/compressed"
+CAMERA_INFO = "/camera/camera_info"
+DEPTH = "/camera/depth/compressedDepth"
+TRUTH = "/truth/change_mask/compressed"
+CAMERA_FRAME = "camera_optical"
+
+TYPES = get_typestore(Stores.ROS2_JAZZY)
+# The camera looks along the robot's x axis, from in front of and above its base.
+MOUNT = np.array([[0, 0, 1, 0.1], [-1, 0, 0, 0], [0, -1, 0, 0.9], [0, 0, 0, 1]])
+_LATCHED = Qos(
+    history=QosHistory.KEEP_LAST,
+    depth=1,
+    reliability=QosReliability.RELIABLE,
+    durability=QosDurability.TRANSIENT_LOCAL,
+    deadline=QosTime(0, 0),
+    lifespan=QosTime(0, 0),
+    liveliness=QosLiveliness.AUTOMATIC,
+    liveliness_lease_duration=QosTime(0, 0),
+    avoid_ros_namespace_conventions=False,
+)
+
+
+def message(kind: str, **fields: Any) -> Any:
+    package, name = kind.split("/")
+    return TYPES.types[f"{package}/msg/{name}"](**fields)
+
+
+def header(stamp: int, frame_id: str = CAMERA_FRAME) -> Any:
+    sec, nanosec = divmod(stamp, NANOSECONDS)
+    time = message("builtin_interfaces/Time", sec=sec, nanosec=nanosec)
+    return message("std_msgs/Header", stamp=time, frame_id=frame_id)
+
+
+def quaternion(pose: Array) -> Any:
+    x, y, z, w = Rotation.from_matrix(pose[:3, :3]).as_quat()
+    return message("geometry_msgs/Quaternion", x=x, y=y, z=z, w=w)
+
+
+def transform(stamp: int, parent: str, child: str, pose: Array) -> Any:
+    offset = message("geometry_msgs/Vector3", x=pose[0, 3], y=pose[1, 3], z=pose[2, 3])
+    link = message(
+        "geometry_msgs/TransformStamped",
+        header=header(stamp, parent),
+        child_frame_id=child,
+        transform=message("geometry_msgs/Transform", translation=offset, rotation=quaternion(pose)),
+    )
+    return message("tf2_msgs/TFMessage", transforms=[link])
+
+
+def camera_info(stamp: int, camera: Camera) -> Any:
+    whole = {"x_offset": 0, "y_offset": 0, "height": 0, "width": 0, "do_rectify": False}
+    return message(
+        "sensor_msgs/CameraInfo",
+        header=header(stamp),
+        height=camera.height,
+        width=camera.width,
+        distortion_model="plumb_bob",
+        d=np.zeros(5),
+        k=camera.K.astype(float).ravel(),
+        r=np.eye(3).ravel(),
+        p=np.column_stack([camera.K, np.zeros(3)]).ravel(),
+        binning_x=0,
+        binning_y=0,
+        roi=message("sensor_msgs/RegionOfInterest", **whole),
+    )
+
+
+def compressed(stamp: int, image_format: str, data: Array) -> Any:
+    return message(
+        "sensor_msgs/CompressedImage", header=header(stamp), format=image_format, data=data
+    )
+
+
+class RouteBag:
+    def __init__(self, path: Path, jpeg_quality: int = 92) -> None:
+        self._writer = Writer(path, version=8, storage_plugin=StoragePlugin.MCAP)
+        self._connections: dict[str, Any] = {}
+        self._quality = jpeg_quality
+
+    def __enter__(self) -> "RouteBag":
+        self._writer.open()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._writer.close()
+
+    def add(self, frame: Frame, truth: Array | None = None) -> None:
+        """A frame with its TF and, if it has them, calibration, depth and true mask."""
+        stamp = frame.stamp
+        if "/tf_static" not in self._connections:
+            self.write("/tf_static", stamp, transform(stamp, "base_link", CAMERA_FRAME, MOUNT))
+        base = frame.pose @ np.linalg.inv(MOUNT)
+        self.write("/tf", stamp, transform(stamp, "map", "base_link", base))
+        if frame.camera is not None:
+            self.write(CAMERA_INFO, stamp, camera_info(stamp, frame.camera))
+        if frame.depth is not None:
+            png = _png(np.rint(frame.depth * 1000).astype(np.uint16))
+            data = np.concatenate([np.zeros(12, np.uint8), png])  # The header is unused for 16UC1.
+            self.write(DEPTH, stamp, compressed(stamp, "16UC1; compressedDepth png", data))
+        if truth is not None:
+            self.write(TRUTH, stamp, compressed(stamp, "png", _png(truth)))
+        bgr = cv2.cvtColor(frame.image, cv2.COLOR_RGB2BGR)
+        jpeg = cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, self._quality])[1]
+        self.write(IMAGE, stamp, compressed(stamp, "rgb8; jpeg compressed bgr8", jpeg))
+
+    def write(self, topic: str, time: int, content: Any) -> None:
+        kind = content.__msgtype__
+        if topic not in self._connections:
+            profiles = [_LATCHED] if topic == "/tf_static" else []
+            self._connections[topic] = self._writer.add_connection(
+                topic, kind, typestore=TYPES, offered_qos_profiles=profiles
+            )
+        self._writer.write(self._connections[topic], time, TYPES.serialize_cdr(content, kind))
+
+
+def _png(pixels: Array) -> Array:
+    return cv2.imencode(".png", pixels, [cv2.IMWRITE_PNG_COMPRESSION, 9])[1]
