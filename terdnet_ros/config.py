@@ -92,7 +92,7 @@ class MapConfig(Settings):
     )
     mode: Literal["auto", "map", "detect"] = Field(
         "auto",
-        description="map records, detect compares, auto records new places and compares known ones.",
+        description="map records, detect compares, auto records new places and compares old ones.",
     )
     keyframe_distance: float = Field(0.25, gt=0, description="Metres between keyframes.")
     keyframe_angle: float = Field(10.0, gt=0, le=180, description="Degrees between keyframes.")

@@ -11,10 +11,10 @@ from typing import Any
 import cv2
 import numpy as np
 import typer
-from rig import Rig, isolate_dds, node_command, running
-from route_bag import CAMERA_INFO, IMAGE, TRUTH
 from sensor_msgs.msg import Image
 
+from rig import Rig, isolate_dds, node_command, running
+from route_bag import CAMERA_INFO, IMAGE, TRUTH
 from terdnet_ros.cli.output import progress
 from terdnet_ros.config import ModelConfig
 from terdnet_ros.evaluation.metrics import Counts, score

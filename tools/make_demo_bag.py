@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 import typer
-from route_bag import MOUNT, RouteBag
 from scipy.spatial.transform import Rotation
-from storeroom import Storeroom
 
+from route_bag import MOUNT, RouteBag
+from storeroom import Storeroom
 from terdnet_ros.frames import NANOSECONDS, Array, Camera, Frame
 from terdnet_ros.mapping.trajectory import pose_matrix
 

@@ -5,12 +5,12 @@ from pathlib import Path
 import cv2
 import numpy as np
 import typer
-from route_bag import RouteBag
-from textures import carton_face
 
+from route_bag import RouteBag
 from terdnet_ros.detection.alignment import coverage
 from terdnet_ros.frames import NANOSECONDS, Array, Camera, Frame, size_of
 from terdnet_ros.sources.image_files import read_rgb
+from textures import carton_face
 
 
 def carton_in_front_of(pose: Array, distance: float, side: float, pixels: int) -> Array:

@@ -16,10 +16,10 @@ import rclpy
 from diagnostic_msgs.msg import DiagnosticArray
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
-from route_bag import TYPES
 from sensor_msgs.msg import Image
-
 from terdnet_ros.msg import Result
+
+from route_bag import TYPES
 from terdnet_ros.sources.messages import stamp_of
 
 PROFILE = Path(__file__).parent.parent / "config" / "fastdds_large_images.xml"

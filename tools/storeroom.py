@@ -2,10 +2,8 @@
 
 from typing import Any
 
-
 import mujoco
 import numpy as np
-
 from scipy.spatial.transform import Rotation
 
 from terdnet_ros.frames import Array, Camera

@@ -40,7 +40,7 @@ class ModelSpec(BaseModel):
     training: dict[str, Any] = {}
 
     def working_size(self, width: int, height: int, stride: int) -> tuple[int, int]:
-        """The (width, height) nearest to the image's shape and the working area, in whole tokens."""
+        """The (width, height) in whole tokens nearest to the image's shape and the working area."""
         scale = min(
             math.sqrt(self.working_pixels / (width * height)),
             MAX_WORKING_SIDE / max(width, height),

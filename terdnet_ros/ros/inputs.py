@@ -9,13 +9,13 @@ from rclpy.clock import Clock
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile
 from sensor_msgs.msg import CameraInfo, CompressedImage, Image
-from tf2_msgs.msg import TFMessage
 
 from terdnet_ros.config import InputConfig
 from terdnet_ros.ros.depth_join import DepthJoin
 from terdnet_ros.ros.subscription import MatchedSubscription
 from terdnet_ros.sources.assembler import FrameAssembler
 from terdnet_ros.sources.messages import Message, camera_info_beside
+from tf2_msgs.msg import TFMessage
 
 _MATCHING_PERIOD = 0.1
 _POSE_QUEUE = 100
@@ -56,7 +56,7 @@ class Inputs:
         node.create_subscription(TFMessage, "/tf_static", add_static, latched)
         # The system clock, because a simulated one stands still until a bag plays.
         node.create_timer(_MATCHING_PERIOD, self._match_publishers, clock=Clock())
-        self._checked = {subscription: 0 for subscription in (*self._required, self._info)}
+        self._checked = dict.fromkeys((*self._required, self._info), 0)
 
     def problems(self) -> list[str]:
         """What was wrong with the inputs since the last call."""
