@@ -41,10 +41,7 @@ def node(context: LaunchContext) -> list[Node]:
         name: arguments[name] for name in Config.model_fields if arguments[name] != FROM_FILE
     }
     # As text, which the node converts, so that a map named 2027 does not become a number.
-    parameters = {
-        name: ParameterValue(str("" if value is None else value), value_type=str)
-        for name, value in values.items()
-    }
+    parameters = {name: ParameterValue(str(text), value_type=str) for name, text in values.items()}
     return [
         Node(
             package="terdnet_ros",

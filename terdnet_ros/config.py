@@ -19,7 +19,8 @@ from pydantic import (
 
 from terdnet_ros.errors import InputError
 
-UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
+# Not Path.expanduser, which raises for a name that merely starts with a tilde.
+UserPath = Annotated[Path, AfterValidator(lambda path: Path(os.path.expanduser(path)))]  # noqa: PTH111
 # ROS parameters have no null, so an empty string stands for it.
 OptionalPath = Annotated[UserPath | None, BeforeValidator(lambda value: value or None)]
 FrameName = Annotated[str, AfterValidator(lambda name: name.lstrip("/"))]
@@ -148,5 +149,7 @@ def read_settings(path: Path) -> dict[str, Any]:
     while isinstance(section, dict) and len(section) == 1:
         ((name, section),) = section.items()
         if name == "ros__parameters" and isinstance(section, dict):
-            return {key: value for key, value in section.items() if key != "use_sim_time"}
-    return values
+            values = {key: value for key, value in section.items() if key != "use_sim_time"}
+            break
+    # A name with nothing after it keeps its default.
+    return {name: value for name, value in values.items() if value is not None}

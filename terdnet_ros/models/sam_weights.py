@@ -62,7 +62,8 @@ def _encoder_tensors(path: Path) -> dict[str, Tensor]:
     else:
         stored = torch.load(path, map_location="cpu", weights_only=True)
     tensors = {}
-    for name, tensor in stored.items():
+    for key, tensor in stored.items() if isinstance(stored, dict) else ():
+        name = str(key)
         for theirs, ours in _RENAMES.items():
             name = name.replace(theirs, ours)
         if name.startswith("image_encoder."):

@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import torch
-from pydantic import ValidationError
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save
 
@@ -60,5 +59,5 @@ def read_spec(path: Path) -> ModelSpec:
         if version > FORMAT_VERSION:
             raise ModelError(f"{path} has weights format {version}; upgrade terdnet_ros to use it.")
         return ModelSpec.model_validate_json(metadata["spec"])
-    except (OSError, KeyError, SafetensorError, ValidationError) as error:
+    except (OSError, KeyError, ValueError, SafetensorError) as error:
         raise ModelError(f"{path} is not a terdnet_ros weights file ({error!s:.200}).") from error

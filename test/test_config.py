@@ -1,0 +1,73 @@
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from samples import ROOT
+from terdnet_ros.config import Config, read_settings, validated
+from terdnet_ros.errors import InputError
+
+SHIPPED = ROOT / "config" / "scd.yaml"
+
+
+def test_the_shipped_file_lists_every_setting_with_its_default_and_description():
+    values = read_settings(SHIPPED)
+    assert validated(Config, values) == Config()
+    assert values.keys() == Config.model_fields.keys()
+    for name, field in Config.model_fields.items():
+        assert f"# {field.description}\n    {name}:" in SHIPPED.read_text()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "max_distance: 1\r\n",
+        "/**:\n  ros__parameters:\n    max_distance: '1'\n    use_sim_time: true\n",
+        "scd:\n  scd_node:\n    ros__parameters:\n      max_distance: 1e0\n",
+        "max_distance: 1\ndepth_topic:\nmap_path:\n",
+    ],
+)
+def test_files_as_people_save_them(tmp_path, text, encoding):
+    (tmp_path / "scd.yaml").write_bytes(text.encode(encoding))
+    assert validated(Config, read_settings(tmp_path / "scd.yaml")) == Config(max_distance=1.0)
+
+
+@pytest.mark.parametrize(
+    ("values", "complaint"),
+    [
+        ({"max_distanse": 1}, "did you mean 'max_distance'"),
+        ({"mode": "patrol"}, "mode: .*'auto', 'map' or 'detect'"),
+        ({"threshold": "nan"}, "threshold"),
+        ({"keyframe_distance": 2}, "must not exceed"),
+    ],
+)
+def test_a_wrong_setting_is_named(values, complaint):
+    with pytest.raises(InputError, match=complaint):
+        validated(Config, values)
+
+
+@given(
+    st.dictionaries(
+        st.sampled_from(list(Config.model_fields)) | st.text(max_size=5),
+        st.none() | st.text(max_size=5) | st.floats() | st.lists(st.integers(), max_size=1),
+        max_size=2,
+    )
+)
+def test_any_values_give_a_config_that_survives_ros_parameters_or_a_message(values):
+    try:
+        config = validated(Config, values)
+    except InputError as error:
+        assert str(error).startswith("Invalid settings")
+    else:
+        assert validated(Config, config.plain()) == config
+
+
+def test_the_default_map_is_in_the_ros_home(tmp_path):
+    assert Config().map_path == tmp_path / "ros_home" / "terdnet_ros" / "map"
+
+
+def test_a_tilde_is_expanded_as_a_shell_would():
+    assert Config(map_path="~/map").map_path == Path.home() / "map"
+    assert Config(map_path="~no-such-user/map").map_path == Path("~no-such-user/map")

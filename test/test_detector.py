@@ -1,0 +1,73 @@
+"""The shipped model with its defaults."""
+
+import cv2
+import numpy as np
+import pytest
+
+from samples import f1, noise, room, with_carton
+from terdnet_ros.detection.quality import check_usable
+from terdnet_ros.detection.regions import find_change
+from terdnet_ros.errors import InputError, NotAlignedError, UnusableImageError
+
+
+def shifted(image, pixels):
+    return np.roll(image, pixels, axis=1)
+
+
+def test_added_and_removed_objects_are_both_found(detector):
+    furnished, truth = with_carton(room())
+    assert f1(detector.detect(room(), furnished).mask, truth) > 80
+    assert f1(detector.detect(furnished, room()).mask, truth) > 80
+
+
+@pytest.mark.parametrize("gain", [1.0, 0.5])
+def test_an_unchanged_scene_is_quiet_under_any_exposure(detector, gain):
+    change = detector.detect(room(), cv2.convertScaleAbs(room(), alpha=gain))
+    assert (change.changed_fraction, change.valid_fraction) == (0, 1)
+
+
+def test_the_mask_is_in_the_live_frame_and_unseen_pixels_are_not_change(detector):
+    live, truth = (cv2.resize(shifted(image, 80), (960, 720)) for image in with_carton(room()))
+    change = detector.detect(room(), live)
+    assert f1(change.mask, truth) > 80
+    assert not change.valid[:, :110].any()
+    assert not change.mask[:, :110].any()
+    assert change.valid[20:-20, 130:-20].all()
+
+
+def test_another_view_is_refused_unless_the_pose_vouches_for_it(detector):
+    reference, other = detector.prepare(room()), with_carton(noise(size=(640, 480)), 0, 0, 480)[0]
+    with pytest.raises(NotAlignedError):
+        detector.compare(reference, other, same_view=False)
+    assert detector.compare(reference, other, same_view=True).valid_fraction == 1
+
+
+@pytest.mark.parametrize("image", [room()[..., 0], room() / 255, np.dstack([room()] * 2)])
+def test_an_array_that_is_not_rgb_bytes_is_explained(image):
+    with pytest.raises(InputError, match="uint8 RGB"):
+        check_usable(image)
+
+
+@pytest.mark.parametrize(
+    ("image", "fault"),
+    [
+        (room() // 40, "black"),
+        (room() // 40 + 249, "saturated"),
+        (np.full_like(room(), 128), "blank"),
+        (cv2.GaussianBlur(room(), (0, 0), 15), "blurred"),
+        (room()[:10], "640x10"),
+    ],
+)
+def test_an_unusable_image_is_named(image, fault):
+    with pytest.raises(UnusableImageError, match=fault):
+        check_usable(image)
+
+
+def test_regions_are_valid_large_enough_and_largest_first():
+    scores, valid = np.zeros((100, 100), np.float32), np.full((100, 100), 255, np.uint8)
+    scores[:2, :2], scores[10:20, 10:15], scores[50:70, 80:] = 0.9, 0.8, 0.6
+    valid[:, 90:] = 0
+    change = find_change(scores, valid, threshold=0.5, min_region=0.001)
+    found = [(r.x, r.y, r.width, r.height, round(r.confidence, 2)) for r in change.regions]
+    assert found == [(80, 50, 10, 20, 0.6), (10, 10, 5, 10, 0.8)]
+    assert change.changed_fraction == 0.025

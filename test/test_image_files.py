@@ -1,0 +1,43 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+from samples import noise, room
+from terdnet_ros.errors import InputError
+from terdnet_ros.sources.image_files import read_rgb, write_image
+from terdnet_ros.sources.pairs import labelled_sets, read_mask
+
+
+def test_alpha_and_16_bits_give_the_plain_image(tmp_path):
+    Image.fromarray(noise()).convert("RGBA").save(tmp_path / "é alpha.png")
+    write_image(tmp_path / "deep.png", noise().astype(np.uint16) * 257)
+    for path in tmp_path.glob("*.png"):
+        np.testing.assert_array_equal(read_rgb(path), noise())
+
+
+def test_exif_rotation_is_applied(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(np.rot90(room())).save(tmp_path / "phone.JPG", exif=exif, quality=95)
+    assert np.abs(read_rgb(tmp_path / "phone.JPG").astype(int) - room()).mean() < 2
+
+
+def test_an_empty_file_is_named(tmp_path):
+    (tmp_path / "empty.png").touch()
+    with pytest.raises(InputError, match=r"empty\.png"):
+        read_rgb(tmp_path / "empty.png")
+
+
+@pytest.mark.parametrize(("mode", "colour"), [("L", 1), ("L", 255), ("P", (0, 0, 51)), ("1", 1)])
+def test_any_colour_but_black_is_change(tmp_path, mode, colour):
+    image = Image.new("RGB" if mode == "P" else mode, (2, 1))
+    image.putpixel((1, 0), colour)
+    image.convert(mode).save(tmp_path / "mask.png")
+    assert read_mask(tmp_path / "mask.png", (4, 1)).tolist() == [[False, False, True, True]]
+
+
+def test_a_pair_without_its_mask_is_named(tmp_path):
+    for folder in ("t0", "t1"):
+        write_image(tmp_path / folder / "7.png", noise())
+    with pytest.raises(InputError, match="t1/7 has no partner"):
+        labelled_sets(tmp_path)

@@ -1,0 +1,79 @@
+from contextlib import closing
+
+import numpy as np
+import pytest
+
+from samples import f1, frame, noise, pose, room, with_carton
+from terdnet_ros.config import Config
+from terdnet_ros.errors import MapError
+from terdnet_ros.frames import Status
+from terdnet_ros.mapping.keyframe_map import KeyframeMap
+from terdnet_ros.patrol import Patrol
+
+
+def record(*frames, **settings):
+    with Patrol(Config(mode="map", **settings)) as patrol:
+        return [patrol.process(one) for one in frames]
+
+
+def test_keyframes_are_added_by_distance_and_by_angle():
+    results = record(frame(0), frame(0.2), frame(0.3), frame(0.3, 8), frame(0.3, 12), frame(0.05))
+    assert [result.match.keyframe_id for result in results] == [1, 1, 2, 2, 3, 1]
+    assert {result.status for result in results} == {Status.RECORDED}
+
+
+def test_a_black_frame_is_never_a_keyframe():
+    black, good = record(frame(image=noise() * 0), frame())
+    assert (black.status, good.match.keyframe_id) == (Status.UNUSABLE_IMAGE, 1)
+
+
+def test_a_place_is_known_only_after_the_camera_has_left_it():
+    with Patrol(Config(mode="map")) as patrol:
+        patrol.process(frame())
+        assert not any(patrol.map.move_to(pose(x)) for x in (0, 0.8, 0, 2))
+        assert patrol.map.move_to(pose(0.1)).keyframe_id == 1
+
+
+def test_auto_compares_a_known_place_and_keeps_its_keyframe(detector):
+    record(frame(image=room()))
+    furnished, truth = with_carton(room())
+    with Patrol(Config(), detector) as patrol:
+        for _ in range(2):
+            result = patrol.process(frame(0.1, image=furnished, seconds=9))
+            assert (result.status, result.stamp) == (Status.COMPARED, 9e9)
+            assert f1(result.change.mask, truth) > 80
+        assert patrol.process(frame(5)).status is Status.RECORDED
+        assert len(patrol.map) == 2
+
+
+def test_detect_says_why_it_could_not_look_and_leaves_the_map_alone(detector):
+    record(frame(image=room()))
+    with Patrol(Config(mode="detect"), detector) as patrol:
+        before = patrol.map.store.path.read_bytes()
+        results = [patrol.process(frame(x, image=noise(size=(640, 480)))) for x in (5, 0.5)]
+        assert patrol.map.store.path.read_bytes() == before
+    assert [result.status for result in results] == [Status.NO_KEYFRAME, Status.NOT_ALIGNED]
+    assert [result.change for result in results] == [None, None]
+
+
+def test_a_keyframe_is_encoded_once(detector, monkeypatch):
+    record(frame(image=room()))
+    prepared, prepare = [], detector.prepare
+    monkeypatch.setattr(detector, "prepare", lambda image: prepared.append(1) or prepare(image))
+    with Patrol(Config(mode="detect"), detector) as patrol:
+        results = [patrol.process(frame(image=np.roll(room(), x, 1))) for x in (0, 9)]
+    assert ([result.status for result in results], len(prepared)) == ([Status.COMPARED] * 2, 1)
+
+
+def test_a_map_in_another_frame_is_refused():
+    record(frame(), map_frame="world")
+    with pytest.raises(MapError, match="recorded in the frame 'world'"):
+        record(frame())
+
+
+def test_a_map_in_odom_is_not_extended_by_a_later_run(caplog):
+    record(frame(), map_frame="robot/odom")
+    with pytest.raises(MapError, match="one run only"):
+        record(frame(), map_frame="robot/odom")
+    with closing(KeyframeMap(Config(mode="detect", map_frame="robot/odom")).store):
+        assert "same spot" in caplog.text

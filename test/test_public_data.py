@@ -1,0 +1,28 @@
+"""Real photos and other people's bags. These skip where the data is absent."""
+
+import pytest
+
+from terdnet_ros.detection.quality import check_usable
+from terdnet_ros.errors import UnusableImageError
+from terdnet_ros.sources.image_files import find_images, read_rgb
+
+
+def test_no_real_frame_is_refused_as_unusable(public_data):
+    paths = find_images(public_data, "pairs/*/*/t[01]/*")
+    paths += find_images(public_data, "routes/kitchen/*.color.*")
+    assert paths
+    for path in paths:
+        try:
+            check_usable(read_rgb(path))
+        except UnusableImageError as error:
+            pytest.fail(f"{path}: {error}")
+
+
+def test_bags_without_a_route_say_what_they_lack(public_data, terdnet):
+    bags = [*public_data.glob("bags/**/*.bag"), *public_data.glob("bags/**/*.mcap")]
+    bags += [path.parent for path in public_data.glob("bags/**/metadata.yaml")]
+    assert bags
+    for bag in bags:
+        status, printed = terdnet("map", "build", bag)
+        assert status == 1
+        assert "It holds" in printed or "Choose --" in printed or "last:" in printed, printed

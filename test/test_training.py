@@ -1,0 +1,131 @@
+import cv2
+import numpy as np
+import pytest
+import torch
+import yaml
+from safetensors.torch import load_file
+from segment_anything.modeling.image_encoder import ImageEncoderViT
+
+from samples import ROOT, room, with_carton
+from terdnet_ros.config import read_settings, validated
+from terdnet_ros.errors import InputError
+from terdnet_ros.models.sam import SamEncoder
+from terdnet_ros.models.spec import Architecture
+from terdnet_ros.models.weights import read_spec, shipped_weights
+from terdnet_ros.sources.image_files import write_image
+from terdnet_ros.training.material import Material
+from terdnet_ros.training.optimiser import orthogonalised
+from terdnet_ros.training.recipe import Recipe
+from terdnet_ros.training.scenes import IGNORE, Truth, make_scene
+from terdnet_ros.training.trainer import CHECKPOINT_STEPS, Trainer
+
+TOY = Recipe(
+    architecture=Architecture(
+        radius=1,
+        projected=4,
+        fused=16,
+        hidden=8,
+        iterations=2,
+        upsampler=(8, 8, 4, 4),
+        normalise_features=True,
+        absolute_difference=True,
+        correlation_peaks=True,
+    ),
+    working_pixels=96 * 64,
+    scenes=4,
+    validation_scenes=2,
+    scene_tokens=(6, 4),
+    steps=2 * CHECKPOINT_STEPS,
+    optimiser="muon",
+    learning_rate=0.01,
+    feature_dropout=0.1,
+    dice_weight=0.1,
+    sample_iterations=True,
+)
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    root = tmp_path_factory.mktemp("material")
+    for index in range(4):
+        write_image(root / "photos" / f"{index}.jpg", room(5 * index))
+        write_image(root / "revisits" / "room" / "door" / f"{index}.jpg", room(index))
+    (root / "objects").mkdir()
+    cv2.imwrite(root / "objects" / "carton.png", np.dstack(with_carton(room()))[250:420, 240:410])
+    return root
+
+
+def train(data, folder, progress=lambda steps, _: steps):
+    torch.manual_seed(0)
+    vit = ImageEncoderViT(128, embed_dim=16, depth=4, num_heads=2, use_rel_pos=True)
+    encoder = SamEncoder(vit).requires_grad_(False)
+    trainer = Trainer(TOY, Material(data, TOY), encoder, torch.device("cpu"), folder / "work")
+    trainer.run(folder / "toy.safetensors", progress)
+    return load_file(folder / "toy.safetensors")
+
+
+def test_a_label_is_what_either_visit_shows_and_the_other_lacks():
+    front = np.array([[[0, 1, 2, 0, 2, IGNORE]], [[0, 0, 2, 3, 3, 0]]], np.uint8)
+    present = np.ones((2, 256), bool)
+    present[1, 1] = present[0, 3] = False
+    truth = Truth(front, present)
+    assert truth.label(0, 1).tolist() == truth.label(1, 0).tolist() == [[0, 1, 0, 1, 1, IGNORE]]
+
+
+def test_scenes_repeat_by_seed_and_differ_most_where_labelled(data):
+    def scene(seed):
+        return make_scene(np.random.default_rng(seed), Material(data, TOY), (160, 128))
+
+    scenes = [scene(seed) for seed in range(20)]
+    np.testing.assert_array_equal(scenes[3][0], scene(3)[0])
+    differences = np.stack([cv2.absdiff(*images[:2]).mean(2) for images, _ in scenes])
+    labels = np.stack([truth.label(0, 1) for _, truth in scenes])
+    assert differences[labels == 1].mean() > 1.5 * differences[labels == 0].mean()
+
+
+def test_training_learns_and_an_interrupted_run_resumes_to_the_same_weights(data, tmp_path, caplog):
+    def interrupted(steps, _):
+        for step in steps:
+            if step == CHECKPOINT_STEPS + 5:
+                raise KeyboardInterrupt
+            yield step
+
+    caplog.set_level("INFO", "terdnet_ros")
+    whole = train(data, tmp_path / "whole")
+    early, late = (record.args[1] for record in caplog.records if "loss" in record.msg)
+    assert late < 0.9 * early
+    with pytest.raises(KeyboardInterrupt):
+        train(data, tmp_path / "cut", interrupted)
+    torch.testing.assert_close(train(data, tmp_path / "cut"), whole, atol=0, rtol=0)
+    assert f"Resuming after step {CHECKPOINT_STEPS}" in caplog.text
+
+
+def test_the_command_trains_weights_that_detect_accepts(data, tmp_path, terdnet):
+    recipe = TOY.model_dump(mode="json") | {"steps": 2, "optimiser": "adam"}
+    (tmp_path / "recipe.yaml").write_text(yaml.safe_dump(recipe))
+    weights, photo = tmp_path / "own.safetensors", data / "photos" / "0.jpg"
+    command = ("train", data, "--recipe", tmp_path / "recipe.yaml", "--out", weights)
+    assert terdnet(*command)[0] == 0
+    assert "exists" in terdnet(*command)[1]
+    assert terdnet("detect", photo, photo, "--model", weights, "--out", tmp_path / "m.png")[0] == 0
+
+
+def test_the_shipped_weights_come_from_the_shipped_recipe_at_the_papers_width():
+    spec = read_spec(shipped_weights()["terdnet-sam-b"])
+    recorded = spec.model_dump(include=Recipe.model_fields.keys()) | spec.training
+    del recorded["validation_f1"]
+    recipe = validated(Recipe, read_settings(ROOT / "config" / "train_terdnet_sam_b.yaml"))
+    assert validated(Recipe, recorded) == recipe
+    assert {type(v) for v in spec.architecture.model_dump(exclude_defaults=True).values()} == {bool}
+
+
+@pytest.mark.parametrize("shape", [(6, 20), (20, 6)])
+def test_muons_update_is_the_nearest_orthogonal_matrix(shape):
+    matrix = torch.randn(shape, generator=torch.Generator().manual_seed(0))
+    left, _, right = torch.linalg.svd(matrix, full_matrices=False)
+    torch.testing.assert_close(orthogonalised(matrix), left @ right, atol=1e-3, rtol=0)
+
+
+def test_a_folder_without_photos_is_explained(tmp_path):
+    with pytest.raises(InputError, match="at least two images"):
+        Material(tmp_path, TOY)
