@@ -7,12 +7,12 @@ architecture:
 working_pixels: 110592 # 384 x 288
 threshold: 0.5
 
-scenes: 1400
-validation_scenes: 40
+scenes: 800
+validation_scenes: 20
 laps: [gardens_point, office_laps]
 fixed_cameras: [phenocam, pklot]
 
-steps: 1500
+steps: 1200
 batch: 8
 optimiser: muon
 learning_rate: 0.0015

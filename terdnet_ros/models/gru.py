@@ -39,17 +39,16 @@ class GruHalf(nn.Module):
 
 
 class ThreeGateGru(nn.Module):
-    def __init__(self, differences: int, inputs: int, hidden: int, iterations: int) -> None:
+    def __init__(self, differences: int, inputs: int, hidden: int) -> None:
         super().__init__()
-        self.iterations = iterations
         self.across = GruHalf(differences, inputs, hidden, (1, 5))
         self.down = GruHalf(differences, inputs, hidden, (5, 1))
 
-    def forward(self, h: Tensor, x: Tensor, difference: Tensor) -> list[Tensor]:
+    def forward(self, h: Tensor, x: Tensor, difference: Tensor, iterations: int) -> list[Tensor]:
         """The state after each iteration."""
         across, down = self.across.bind(x, difference), self.down.bind(x, difference)
         states = []
-        for _ in range(self.iterations):
+        for _ in range(iterations):
             h = down(across(h))
             states.append(h)
         return states

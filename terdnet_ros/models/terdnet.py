@@ -10,7 +10,7 @@ from terdnet_ros.models.encoders import Encoder
 from terdnet_ros.models.fusion import LEVELS, FeatureFusion, as_channels, conv_bn_relu
 from terdnet_ros.models.gru import ThreeGateGru
 from terdnet_ros.models.spec import Architecture, ModelSpec
-from terdnet_ros.models.upsampler import combined_upsampler
+from terdnet_ros.models.upsampler import CombinedUpsampler
 
 
 class FeatureNorm(nn.Module):
@@ -39,24 +39,24 @@ class Decoder(nn.Module):
 
     def __init__(self, channels: int, architecture: Architecture) -> None:
         super().__init__()
+        self.iterations = architecture.iterations
         self.absolute_difference = architecture.absolute_difference
         self.norm = FeatureNorm(channels) if architecture.normalise_features else nn.Identity()
         self.fusion = FeatureFusion(channels, architecture)
         self.first_state = conv_bn_relu(channels, architecture.hidden, 1)
-        self.gru = ThreeGateGru(
-            LEVELS * channels, architecture.fused, architecture.hidden, architecture.iterations
-        )
+        self.gru = ThreeGateGru(LEVELS * channels, architecture.fused, architecture.hidden)
         self.readout = conv_bn_relu(architecture.hidden, architecture.upsampler[0], 3)
-        self.upsampler = combined_upsampler(architecture.upsampler)
+        self.upsampler = CombinedUpsampler(architecture.upsampler)
 
-    def forward(self, m0: Tensor, m1: Tensor, iterations: Sequence[int] = (-1,)) -> list[Tensor]:
-        """Logits (B, 2, 16 H, 16 W), static then change, of the chosen iterations.
+    def forward(self, m0: Tensor, m1: Tensor, iterations: Sequence[int] = ()) -> list[Tensor]:
+        """Logits (B, 2, 16 H, 16 W), static then change, of the chosen iterations or the last.
 
         m0 and m1 are features (B, H, W, level, C) that have passed `norm`.
         """
+        iterations = iterations or [self.iterations - 1]
         difference = (m0 - m1).abs_() if self.absolute_difference else m0 - m1
         h = self.first_state(as_channels(difference[..., -1:, :]))
-        states = self.gru(h, self.fusion(m0, m1), as_channels(difference))
+        states = self.gru(h, self.fusion(m0, m1), as_channels(difference), max(iterations) + 1)
         return [self.upsampler(self.readout(states[k])) for k in iterations]
 
 

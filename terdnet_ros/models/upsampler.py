@@ -3,23 +3,38 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
-from torch import nn
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
 
 # The logits leave a batch norm, so its gain bounds the confidence. At the usual gain of 1,
 # a short training run would be spent growing it.
 _INITIAL_LOGIT_GAIN = 3.0
 
 
-def combined_upsampler(widths: Sequence[int]) -> nn.Sequential:
+class CombinedUpsampler(nn.Module):
     """Four blocks of convolution and bilinear doubling: (B, C, H, W) to (B, 2, 16 H, 16 W)."""
-    layers: list[nn.Module] = []
-    for inputs, outputs in pairwise(widths):
-        layers += [nn.Conv2d(inputs, outputs, 3, padding=1, bias=False), _double()]
-    norm = nn.BatchNorm2d(2)
-    nn.init.constant_(norm.weight, _INITIAL_LOGIT_GAIN)
-    to_logits = nn.Conv2d(widths[-1], 2, 3, padding=1, bias=False)
-    return nn.Sequential(*layers, to_logits, norm, nn.ReLU(), _double())
+
+    def __init__(self, widths: Sequence[int]) -> None:
+        super().__init__()
+        self.convs = nn.ModuleList(
+            nn.Conv2d(inputs, outputs, 3, padding=1, bias=False)
+            for inputs, outputs in pairwise([*widths, 2])
+        )
+        self.norm = nn.BatchNorm2d(2)
+        nn.init.constant_(self.norm.weight, _INITIAL_LOGIT_GAIN)
+
+    def forward(self, x: Tensor) -> Tensor:
+        *wide, third, last = self.convs
+        for conv in wide:
+            x = _double(conv(x))
+        # No activation lies between the last two convolutions. So the third can give the 2 x 9
+        # terms of the last directly, and only those are doubled, shifted and summed.
+        kernel = torch.einsum("ocyx,cikl->oyxikl", last.weight, third.weight).flatten(0, 2)
+        terms = _double(F.conv2d(x, kernel, padding=1))
+        shifts = torch.eye(18, dtype=x.dtype, device=x.device).view(18, 2, 3, 3).transpose(0, 1)
+        return _double(self.norm(F.conv2d(terms, shifts, padding=1)).relu())
 
 
-def _double() -> nn.Upsample:
-    return nn.Upsample(scale_factor=2, mode="bilinear")
+def _double(x: Tensor) -> Tensor:
+    return F.interpolate(x, scale_factor=2, mode="bilinear")

@@ -13,7 +13,7 @@ from torch.nn import functional as F
 
 from terdnet_ros.frames import Array
 from terdnet_ros.models.terdnet import TerdNet
-from terdnet_ros.training.scenes import Truth
+from terdnet_ros.training.scenes import VISITS, Truth
 
 Pair = tuple[int, int, int]  # The scene, and the visits that serve as t0 and t1.
 
@@ -51,6 +51,12 @@ class EncodedScenes:
             save_file({str(i): f.to(self._stored).cpu() for i, f in enumerate(features)}, partial)
             partial.replace(path)
         self._scenes.append((path, truth))
+
+    def draw(self, rng: np.random.Generator, count: int) -> list[Pair]:
+        return [
+            (int(rng.integers(len(self))), *rng.permutation(VISITS)[:2].tolist())
+            for _ in range(count)
+        ]
 
     def batch(self, pairs: Sequence[Pair], dtype: torch.dtype) -> tuple[Tensor, Tensor, Tensor]:
         """Features m0 and m1, and labels at the size of the decoder's output."""

@@ -25,16 +25,12 @@ def iteration_weights(iterations: int) -> dict[int, float]:
 
 
 def sample_iterations(rng: Generator, weights: dict[int, float]) -> dict[int, float]:
-    """The last iteration and one other, weighted so that the expected loss is unchanged.
+    """One iteration, drawn and weighted so that the expected loss is unchanged.
 
     Upsampling all five is half the cost of a training step.
     """
-    *earlier, last = weights
-    if not earlier:
-        return weights
-    shares = np.array([weights[k] for k in earlier])
-    chosen = int(rng.choice(earlier, p=shares / shares.sum()))
-    return {chosen: float(shares.sum()), last: weights[last]}
+    total = sum(weights.values())
+    return {int(rng.choice(list(weights), p=[w / total for w in weights.values()])): total}
 
 
 def sequential_loss(

@@ -26,12 +26,13 @@ from terdnet_ros.training.loss import (
 from terdnet_ros.training.material import Material
 from terdnet_ros.training.optimiser import Optimiser
 from terdnet_ros.training.recipe import Recipe
-from terdnet_ros.training.scenes import VISITS, Truth, make_scene
+from terdnet_ros.training.scenes import Truth, make_scene
 
 _LOG = logging.getLogger(__name__)
-_TRAINING, _VALIDATION, _BATCHES = range(3)  # Separate random streams.
+_TRAINING, _VALIDATION, _BATCHES, _SETTLING = range(4)  # Separate random streams.
 _STATISTICS_SCENES = 24
 _SCENES_PER_TURN = 20
+_SETTLING_BATCHES = 40
 _IN_SPEC = {"architecture", "working_pixels", "threshold"}
 CHECKPOINT_STEPS = 50
 
@@ -63,6 +64,7 @@ class Trainer:
         training = self._encode(_TRAINING, self._recipe.scenes, progress)
         validation = self._encode(_VALIDATION, self._recipe.validation_scenes, progress)
         self._fit(training, progress)
+        self._settle_batch_norms(training)
         record = self._recipe.model_dump(mode="json", exclude=_IN_SPEC)
         record["validation_f1"] = self._pooled_f1(validation)
         spec = self._model.spec.model_copy(update={"training": record})
@@ -119,16 +121,26 @@ class Trainer:
                 torch.save({**state, "run": run, "steps": step + 1}, self._work / "partial.pt")
                 (self._work / "partial.pt").replace(checkpoint)
                 _LOG.info("Step %d: loss %.4f", step + 1, np.mean(losses[-CHECKPOINT_STEPS:]))
+
+    @torch.no_grad()
+    def _settle_batch_norms(self, scenes: EncodedScenes) -> None:
+        """Training leaves noisy statistics of all iterations; inference needs those of the last."""
+        decoder = self._model.decoder
+        for layer in decoder.modules():
+            if isinstance(layer, torch.nn.BatchNorm2d):
+                layer.reset_running_stats()
+                layer.momentum = None
+        rng = np.random.default_rng([self._recipe.seed, _SETTLING])
+        for _ in range(_SETTLING_BATCHES):
+            m0, m1, _labels = scenes.batch(scenes.draw(rng, self._recipe.batch), self._dtype)
+            with self._autocast():
+                decoder(m0, m1)
         decoder.eval()
 
     def _loss(self, scenes: EncodedScenes, balance: torch.Tensor, step: int) -> torch.Tensor:
         recipe = self._recipe
         rng = np.random.default_rng([recipe.seed, _BATCHES, step])
-        pairs = [
-            (int(rng.integers(len(scenes))), *rng.permutation(VISITS)[:2].tolist())
-            for _ in range(recipe.batch)
-        ]
-        m0, m1, labels = scenes.batch(pairs, self._dtype)
+        m0, m1, labels = scenes.batch(scenes.draw(rng, recipe.batch), self._dtype)
         if recipe.feature_dropout:
             kept = rng.random((recipe.batch, 1, 1, *m0.shape[3:])) >= recipe.feature_dropout
             # The square root keeps the expected correlation as it is without dropout.
