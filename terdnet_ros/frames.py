@@ -1,6 +1,6 @@
 """What goes into a patrol and what comes out."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from enum import Enum
 from typing import Any
 
@@ -113,3 +113,14 @@ class Result:
     change: Change | None = None
     before: Array | None = None  # The keyframe, at the working resolution.
     after: Array | None = None  # The live image.
+
+    def summary(self) -> dict[str, Any]:
+        """Plain values, named as in the Result message."""
+        fields: dict[str, Any] = {"status": self.status.value, "detail": self.detail}
+        if self.match:
+            fields |= asdict(self.match)
+        if self.change:
+            fields["changed_fraction"] = self.change.changed_fraction
+            fields["valid_fraction"] = self.change.valid_fraction
+            fields["regions"] = [asdict(region) for region in self.change.regions]
+        return fields

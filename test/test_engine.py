@@ -6,14 +6,12 @@ import torch
 from samples import f1, room, with_carton
 from terdnet_ros.errors import ModelError
 from terdnet_ros.models.weights import load_model
-from terdnet_ros.runtime.devices import choose_device
+from terdnet_ros.runtime.devices import choose_device, is_x86
 from terdnet_ros.runtime.engine import Engine
 
 CPU = torch.device("cpu")
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-needs_x86 = pytest.mark.skipif(
-    not torch.backends.cpu.get_cpu_capability().startswith("AVX"), reason="needs AVX2"
-)
+needs_x86 = pytest.mark.skipif(not is_x86(CPU), reason="needs AVX2")
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +28,7 @@ def plain_scores(pair):
 
 
 def scores(engine, pair):
-    return engine.compare(engine.encode_reference(pair[0]), pair[1])
+    return engine.compare(*map(engine.encode, pair))
 
 
 def test_the_float32_engine_is_exact(pair, plain_scores):

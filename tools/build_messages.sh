@@ -19,7 +19,7 @@ build() {
       cmake --install "$folder"
   } >"$folder/log" 2>&1 || { cat "$folder/log"; exit 1; }
 }
-build tf2_msgs "$root/tools/tf2_msgs"
+build tf2_msgs "$root/tools/tf_message"
 build terdnet_ros "$root" -DMESSAGES_ONLY=ON
 
 # Without its generated __init__.py, that folder adds msg/ to the source instead of hiding it.

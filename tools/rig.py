@@ -14,6 +14,7 @@ from typing import Any
 
 import rclpy
 from diagnostic_msgs.msg import DiagnosticArray
+from rclpy.context import Context
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 from sensor_msgs.msg import Image
@@ -45,7 +46,7 @@ def node_command(**parameters: object) -> list[str]:
 class Rig:
     """Publishes what `route_bag` makes, and keeps all that the node publishes in `heard`."""
 
-    def __init__(self, process: "subprocess.Popen[bytes]", context: rclpy.Context) -> None:
+    def __init__(self, process: "subprocess.Popen[bytes]", context: Context) -> None:
         self.process = process
         self.node = rclpy.create_node("rig", context=context)
         self.heard: dict[str, list[Any]] = defaultdict(list)
@@ -119,7 +120,7 @@ class Rig:
 
 @contextmanager
 def running(command: Sequence[str]) -> Iterator[Rig]:
-    context = rclpy.Context()
+    context = Context()
     context.init()
     with subprocess.Popen(command) as process:
         rig = Rig(process, context)

@@ -124,8 +124,8 @@ def _structure(grey: Array) -> Array:
 
 def _agreement(reference: Landmarks, live: Landmarks, homography: Array) -> float:
     """Correlation of the two structures. A small overlap scores less."""
-    target, source = reference.structure.shape[::-1], live.structure.shape[::-1]
-    small = resampling(reference.size, target) @ homography @ resampling(source, live.size)
+    target, source = size_of(reference.structure), size_of(live.structure)
+    small: Array = resampling(reference.size, target) @ homography @ resampling(source, live.size)
     warped = cv2.warpPerspective(live.structure, small, target)
     energy = np.linalg.norm(warped) * np.linalg.norm(reference.structure)
     return float(np.sum(warped * reference.structure) / max(energy, 1e-6))

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
-from torch import Tensor
 
 from terdnet_ros.config import ModelConfig
 from terdnet_ros.detection.alignment import Landmarks, align, coverage, find_landmarks, warp_onto
@@ -12,7 +11,7 @@ from terdnet_ros.detection.quality import check_usable
 from terdnet_ros.detection.regions import find_change
 from terdnet_ros.errors import NotAlignedError
 from terdnet_ros.frames import Array, Change, resampling, same_shape, size_of
-from terdnet_ros.runtime.engine import Engine
+from terdnet_ros.runtime.engine import Encoded, Engine
 
 _MIN_OVERLAP = 0.3
 
@@ -24,7 +23,7 @@ class Reference:
     original_size: tuple[int, int]
     image: Array
     landmarks: Landmarks
-    features: Tensor
+    encoded: Encoded
 
 
 class Detector:
@@ -72,7 +71,7 @@ class Detector:
             raise NotAlignedError(f"the two views overlap by only {overlap:.0%}")
 
         warped, _ = warp_onto(reference.image, live, alignment.homography)
-        scores = self.engine.compare(reference.features, self.engine.encode(warped))
+        scores = self.engine.compare(reference.encoded, self.engine.encode(warped))
         scores = cv2.warpPerspective(scores, back, size_of(t1), borderMode=cv2.BORDER_REPLICATE)
         return find_change(scores, valid, self._threshold, self._min_region)
 

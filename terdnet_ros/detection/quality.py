@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from terdnet_ros.errors import UnusableImageError
+from terdnet_ros.errors import InputError, UnusableImageError
 from terdnet_ros.frames import Array
 
 _MIN_SIDE = 32
@@ -14,6 +14,8 @@ _MIN_SHARPNESS = 1.25
 
 def check_usable(image: Array) -> None:
     """Raise UnusableImageError, naming the fault, for a uint8 RGB image that has one."""
+    if image.dtype != np.uint8 or image.shape[2:] != (3,):
+        raise InputError(f"An image must be uint8 RGB (H, W, 3), not {image.dtype} {image.shape}.")
     rows, columns = image.shape[:2]
     if min(rows, columns) < _MIN_SIDE:
         raise UnusableImageError(f"the image is {columns}x{rows}, under {_MIN_SIDE} px on a side")

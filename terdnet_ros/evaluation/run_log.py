@@ -2,7 +2,6 @@
 
 import json
 import re
-from dataclasses import asdict
 from pathlib import Path
 
 import yaml
@@ -25,19 +24,11 @@ class RunLog:
         (folder / "config.yaml").write_text(yaml.safe_dump(config.plain()))
 
     def add(self, result: Result, seconds: float) -> None:
-        record = {"stamp": result.stamp, "status": result.status.value, "detail": result.detail}
-        if result.match:
-            record |= asdict(result.match)
-        if change := result.change:
-            record |= {
-                "changed_fraction": change.changed_fraction,
-                "valid_fraction": change.valid_fraction,
-                "regions": [asdict(region) for region in change.regions],
-            }
+        record = {"stamp": result.stamp, **result.summary(), "latency": round(seconds, 4)}
         # The line goes first, so that even an interrupted run lists every mask it wrote.
         with self._frames.open("a") as file:
-            print(json.dumps({**record, "latency": round(seconds, 4)}), file=file)
-        if change:
+            print(json.dumps(record), file=file)
+        if change := result.change:
             write_image(self._folder / "masks" / f"{result.stamp}.png", change.mask)
             write_image(self._folder / "valid" / f"{result.stamp}.png", change.valid)
 

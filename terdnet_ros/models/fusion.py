@@ -1,5 +1,7 @@
 """Feature fusion (section III-B of the paper)."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -66,10 +68,11 @@ class FeatureFusion(nn.Module):
         correlations = LEVELS * ((2 * self.radius + 1) ** 2 + 4 * self.peaks)
         self.mix = conv_bn_relu(correlations + 2 * projected, architecture.fused, 1)
 
-    def forward(self, m0: Tensor, m1: Tensor) -> Tensor:
-        """Features (B, H, W, level, C) to x (B, fused, H, W)."""
+    def forward(self, m0: Tensor, m1: Tensor, projected: Sequence[Tensor] = ()) -> Tensor:
+        """Features (B, H, W, level, C) to x (B, fused, H, W). Their projections may be given."""
+        projected = projected or [self.project(as_channels(m)) for m in (m0, m1)]
         volume = local_correlation(m0, m1, self.radius)
-        parts = [as_channels(volume), self.project(as_channels(m0)), self.project(as_channels(m1))]
+        parts = [as_channels(volume), *projected]
         if self.peaks:
             parts.append(as_channels(correlation_peaks(volume)))
         return self.mix(torch.cat(parts, dim=1).contiguous(memory_format=torch.channels_last))

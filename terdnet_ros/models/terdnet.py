@@ -48,7 +48,13 @@ class Decoder(nn.Module):
         self.readout = conv_bn_relu(architecture.hidden, architecture.upsampler[0], 3)
         self.upsampler = CombinedUpsampler(architecture.upsampler)
 
-    def forward(self, m0: Tensor, m1: Tensor, iterations: Sequence[int] = ()) -> list[Tensor]:
+    def forward(
+        self,
+        m0: Tensor,
+        m1: Tensor,
+        iterations: Sequence[int] = (),
+        projected: Sequence[Tensor] = (),
+    ) -> list[Tensor]:
         """Logits (B, 2, 16 H, 16 W), static then change, of the chosen iterations or the last.
 
         m0 and m1 are features (B, H, W, level, C) that have passed `norm`.
@@ -56,7 +62,8 @@ class Decoder(nn.Module):
         iterations = iterations or [self.iterations - 1]
         difference = (m0 - m1).abs_() if self.absolute_difference else m0 - m1
         h = self.first_state(as_channels(difference[..., -1:, :]))
-        states = self.gru(h, self.fusion(m0, m1), as_channels(difference), max(iterations) + 1)
+        x = self.fusion(m0, m1, projected)
+        states = self.gru(h, x, as_channels(difference), max(iterations) + 1)
         return [self.upsampler(self.readout(states[k])) for k in iterations]
 
 

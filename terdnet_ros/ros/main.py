@@ -65,7 +65,7 @@ def _run() -> None:
             node.finish()
             node.destroy_node()
     finally:
-        rclpy.try_shutdown()
+        rclpy.shutdown()
 
 
 def _on_stop_signals(handler: Any) -> None:

@@ -1,7 +1,5 @@
 """Publishing a result."""
 
-from dataclasses import asdict
-
 from cv_bridge import CvBridge
 from rclpy.node import Node
 from sensor_msgs.msg import Image
@@ -43,13 +41,6 @@ class Outputs:
 
 
 def _result_message(header: Header, result: Result, latency: float) -> msg.Result:
-    fields = asdict(result.match) if result.match else {}
-    if change := result.change:
-        fields |= {
-            "changed_fraction": change.changed_fraction,
-            "valid_fraction": change.valid_fraction,
-            "regions": [msg.Region(**asdict(region)) for region in change.regions],
-        }
-    return msg.Result(
-        header=header, status=result.status.value, detail=result.detail, latency=latency, **fields
-    )
+    fields = result.summary()
+    regions = [msg.Region(**region) for region in fields.pop("regions", [])]
+    return msg.Result(header=header, regions=regions, latency=latency, **fields)

@@ -1,7 +1,5 @@
 """The config as ROS parameters."""
 
-from typing import Any
-
 from rcl_interfaces.msg import ParameterDescriptor
 from rclpy.node import Node
 
@@ -15,9 +13,9 @@ def declare_config(node: Node) -> Config:
 
     The node must declare its overrides automatically, or a misspelt name would go unseen.
     """
-    given: dict[str, Any] = {
-        name: parameter.value
-        for name, parameter in node.get_parameters_by_prefix("").items()
+    given = {
+        name: node.get_parameter(name).value
+        for name in node.get_parameters_by_prefix("")
         if not name.startswith(_OWNED_BY_RCLPY)
     }
     config = validated(Config, given)

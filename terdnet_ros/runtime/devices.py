@@ -1,12 +1,13 @@
 """Choosing the device and its number format."""
 
 import re
+from pathlib import Path
 
 import torch
 from torch import nn
 
 from terdnet_ros.errors import ModelError
-from terdnet_ros.runtime.int8 import quantise_linears
+from terdnet_ros.runtime.linears import Int8Linear, PackedLinear, replace_linears
 
 
 def choose_device(name: str) -> torch.device:
@@ -27,12 +28,16 @@ def choose_device(name: str) -> torch.device:
 def fastest_dtype(device: torch.device) -> torch.dtype:
     if device.type == "cuda":
         return torch.float16
-    # Without these instructions bfloat16 is emulated, and slower than float32.
-    if torch.cpu._is_avx512_bf16_supported():
+    # By flags, not by a timing, so that one machine always gives one result.
+    flags = set(Path("/proc/cpuinfo").read_text().split()) if is_x86(device) else set()
+    if "avx512_bf16" in flags:
         return torch.bfloat16
-    return (
-        torch.int8 if torch.backends.cpu.get_cpu_capability().startswith("AVX") else torch.float32
-    )
+    # VAES marks Zen 3, Ice Lake and later. On Zen 1, int8 is half as fast as float32.
+    return torch.int8 if flags & {"vaes", "avx512_vnni"} else torch.float32
+
+
+def is_x86(device: torch.device) -> bool:
+    return device.type == "cpu" and torch.backends.cpu.get_cpu_capability().startswith("AVX")
 
 
 def floating(dtype: torch.dtype) -> torch.dtype:
@@ -40,10 +45,12 @@ def floating(dtype: torch.dtype) -> torch.dtype:
     return dtype if dtype.is_floating_point else torch.float32
 
 
-def convert_encoder(encoder: nn.Module, dtype: torch.dtype) -> None:
+def convert_encoder(encoder: nn.Module, device: torch.device, dtype: torch.dtype) -> None:
     encoder.to(floating(dtype))
     if dtype == torch.int8:
-        quantise_linears(encoder)
+        replace_linears(encoder, Int8Linear)
+    elif dtype == torch.float32 and is_x86(device):
+        replace_linears(encoder, PackedLinear)
 
 
 def describe(device: torch.device, dtype: torch.dtype) -> str:

@@ -2,6 +2,7 @@
 
 import logging
 from itertools import pairwise
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -11,7 +12,8 @@ from torch.nn.utils import fuse_conv_bn_eval
 from terdnet_ros.config import ModelConfig
 from terdnet_ros.errors import ModelError
 from terdnet_ros.frames import Array
-from terdnet_ros.models.terdnet import TerdNet
+from terdnet_ros.models.fusion import as_channels
+from terdnet_ros.models.terdnet import TerdNet, change_probability
 from terdnet_ros.models.weights import load_model
 from terdnet_ros.runtime.devices import (
     choose_device,
@@ -24,6 +26,13 @@ from terdnet_ros.runtime.devices import (
 _LOG = logging.getLogger(__name__)
 
 
+class Encoded(NamedTuple):
+    """All that the network computes from one image alone."""
+
+    features: Tensor
+    projected: Tensor
+
+
 class Engine:
     """Takes over `model`: its batch norms are folded and it moves to the device."""
 
@@ -32,7 +41,7 @@ class Engine:
     ) -> None:
         dtype = dtype or fastest_dtype(device)
         _fold_batch_norms(model.decoder)
-        convert_encoder(model.encoder, dtype)
+        convert_encoder(model.encoder, device, dtype)
         model.decoder.to(floating(dtype), memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._model = model.to(device)
         self._device = device
@@ -50,14 +59,17 @@ class Engine:
         return self.spec.working_size(width, height, self._model.encoder.stride)
 
     @torch.inference_mode()
-    def encode(self, image: Array) -> Tensor:
-        """Features of a uint8 RGB image (H, W, 3) of a working size. They stay on the device."""
-        return self._model.encode(torch.tensor(image[None], device=self._device))
+    def encode(self, image: Array) -> Encoded:
+        """A uint8 RGB image (H, W, 3) of a working size. The result stays on the device."""
+        features = self._model.encode(torch.tensor(image[None], device=self._device))
+        return Encoded(features, self._model.decoder.fusion.project(as_channels(features)))
 
     @torch.inference_mode()
-    def compare(self, m0: Tensor, m1: Tensor) -> Array:
+    def compare(self, t0: Encoded, t1: Encoded) -> Array:
         """The probability of change, float32, at the size of the encoded images."""
-        probability = self._model.compare(m0, m1)
+        m0, m1 = t0.features, t1.features
+        (logits,) = self._model.decoder(m0, m1, projected=(t0.projected, t1.projected))
+        probability = change_probability(logits)
         size = [tokens * self._model.encoder.stride for tokens in m0.shape[1:3]]
         probability = F.interpolate(probability[None], size, mode="bilinear")[0, 0].cpu()
         if not probability.isfinite().all():

@@ -53,10 +53,8 @@ class EncodedScenes:
         self._scenes.append((path, truth))
 
     def draw(self, rng: np.random.Generator, count: int) -> list[Pair]:
-        return [
-            (int(rng.integers(len(self))), *rng.permutation(VISITS)[:2].tolist())
-            for _ in range(count)
-        ]
+        drawn = ((rng.integers(len(self)), rng.permutation(VISITS)) for _ in range(count))
+        return [(int(scene), visits[0], visits[1]) for scene, visits in drawn]
 
     def batch(self, pairs: Sequence[Pair], dtype: torch.dtype) -> tuple[Tensor, Tensor, Tensor]:
         """Features m0 and m1, and labels at the size of the decoder's output."""

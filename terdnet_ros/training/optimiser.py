@@ -63,7 +63,7 @@ class Optimiser:
 
     def step(self, loss: Tensor, step: int) -> None:
         self._network.zero_grad()
-        loss.backward()  # type: ignore[no-untyped-call]
+        loss.backward()
         nn.utils.clip_grad_norm_(self._network.parameters(), 1.0)
         done = (step + 0.5) / self._recipe.steps
         scale = min(done / _WARM_UP, 1) * (1 + math.cos(math.pi * done)) / 2

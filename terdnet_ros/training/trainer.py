@@ -51,11 +51,11 @@ class Trainer:
         if device.type == "cuda":
             dtype = torch.bfloat16 if torch.cuda.is_bf16_supported() else torch.float32
         _LOG.info("Training on %s", describe(device, dtype))
-        convert_encoder(encoder, dtype)
+        convert_encoder(encoder, device, dtype)
         self._dtype = floating(dtype)
         torch.manual_seed(recipe.seed)
         decoder = Decoder(encoder.channels, recipe.architecture)
-        decoder.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        decoder.to(memory_format=torch.channels_last)
         spec = ModelSpec(**recipe.model_dump(include=_IN_SPEC))
         self._model = TerdNet(spec, encoder, decoder).to(device)
 

@@ -1,4 +1,6 @@
-"""Linear layers in 8-bit integers, which double their speed on x86 CPUs without bfloat16."""
+"""Faster linear layers for x86 CPUs without bfloat16, through oneDNN."""
+
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -6,6 +8,19 @@ from torch import Tensor, nn
 # Without VNNI, oneDNN sums pairs of products in 16 bits. Weights of 7 bits cannot overflow that.
 _WEIGHT_LIMIT = 64
 _ZERO_POINT = 128
+_USUAL_TOKENS = 256
+
+
+class PackedLinear(nn.Module):
+    """float32, with the weights laid out once instead of in every call."""
+
+    def __init__(self, linear: nn.Linear) -> None:
+        super().__init__()
+        self.bias = linear.bias
+        self._packed = torch.ops.mkldnn._reorder_linear_weight(linear.weight, _USUAL_TOKENS)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.ops.mkldnn._linear_pointwise(x, self._packed, self.bias, "none", [], "")
 
 
 class Int8Linear(nn.Module):
@@ -29,10 +44,10 @@ class Int8Linear(nn.Module):
         return torch.addcmul(self.bias, y, scales, out=y)
 
 
-def quantise_linears(network: nn.Module) -> None:
+def replace_linears(network: nn.Module, faster: Callable[[nn.Linear], nn.Module]) -> None:
     for name, layer in list(network.named_modules()):
         if isinstance(layer, nn.Linear):
-            network.set_submodule(name, Int8Linear(layer))
+            network.set_submodule(name, faster(layer))
 
 
 def _peak(rows: Tensor) -> Tensor:
