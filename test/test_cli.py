@@ -78,6 +78,8 @@ def test_map_a_bag_then_patrol_it(terdnet, tmp_path):
     assert [json.loads(line)["status"] for line in lines] == ["compared", "no keyframe"]
     assert f1(read(f"run/masks/{at(11)}.png"), TRUTH) > 80
     assert validated(Config, read_settings(tmp_path / "run" / "config.yaml")).mode == "detect"
+    (tmp_path / "config.yaml").write_text("# mine")
+    assert "config.yaml of its own" in terdnet("patrol", "bag", "--map", "map", "--out", ".")[1]
 
 
 def test_a_bag_without_a_usable_frame_fails(terdnet, tmp_path):

@@ -7,6 +7,7 @@ from pathlib import Path
 import yaml
 
 from terdnet_ros.config import Config
+from terdnet_ros.errors import InputError
 from terdnet_ros.frames import Result
 from terdnet_ros.sources.image_files import write_image
 
@@ -17,6 +18,8 @@ class RunLog:
     def __init__(self, folder: Path, config: Config) -> None:
         self._folder = folder
         self._frames = folder / "frames.jsonl"
+        if (folder / "config.yaml").exists() and not self._frames.exists():
+            raise InputError(f"{folder} has a config.yaml of its own. Choose another --out.")
         for name in ("masks", "valid"):
             (folder / name).mkdir(parents=True, exist_ok=True)
         self._remove_earlier_run()
