@@ -44,37 +44,45 @@ class SamEncoder(nn.Module):
 
 
 def _attend(attention: Attention, x: Tensor, window: int) -> Tensor:
-    batch, rows, columns, _ = x.shape
-    h, w = (window, window) if window else (rows, columns)
-    down, across = -(-rows // h), -(-columns // w)
-    qkv = attention.qkv(x)
-    if (down * h, across * w) != (rows, columns):
-        # Stock pads with zeros before the projection, and a zero token projects to the bias.
-        padded = attention.qkv.bias.repeat(batch, down * h, across * w, 1)
-        padded[:, :rows, :columns] = qkv
-        qkv = padded
-    q, k, v = rearrange(
+    """Windows that the image's edge cuts are batched apart, so that padding asks no queries."""
+    h, w = (window, window) if window else x.shape[1:3]
+    bands = [
+        torch.cat([_in_windows(attention, tile, h, w) for tile in _whole_and_cut(band, 2, w)], 2)
+        for band in _whole_and_cut(attention.qkv(x), 1, h)
+    ]
+    return attention.proj(torch.cat(bands, 1))
+
+
+def _whole_and_cut(tokens: Tensor, dim: int, window: int) -> tuple[Tensor, ...]:
+    cut = tokens.shape[dim] % window
+    return tokens.split([size for size in (tokens.shape[dim] - cut, cut) if size], dim)
+
+
+def _in_windows(attention: Attention, qkv: Tensor, h: int, w: int) -> Tensor:
+    """Attention within windows of h by w tokens that are all whole, or all cut alike."""
+    rows, columns = min(qkv.shape[1], h), min(qkv.shape[2], w)
+    counts = {"down": qkv.shape[1] // rows, "across": qkv.shape[2] // columns}
+    parts = rearrange(
         qkv,
-        "b (down h) (across w) (part head c) -> part (b down across) head (h w) c",
-        h=h,
-        w=w,
+        "b (down h) (across w) (part head c) -> part (b down across) head h w c",
         part=3,
         head=attention.num_heads,
+        **counts,
     )
-    grid = q.unflatten(2, (h, w))
-    by_row = torch.einsum("bnhwc,hkc->bnhwk", grid, _relative(attention.rel_pos_h, h))
-    by_column = torch.einsum("bnhwc,wkc->bnhwk", grid, _relative(attention.rel_pos_w, w))
-    # A product with one-hot rows adds the two terms several times faster than broadcasting does.
+    q = parts[0]
+    # Stock pads with zeros before the projection, and a zero token projects to the bias.
+    padding = attention.qkv.bias.view(3, 1, attention.num_heads, 1, 1, -1)[1:]
+    padded = padding.expand(-1, len(q), -1, h, w, -1).clone()
+    padded[..., :rows, :columns, :] = parts[1:]
+    k, v = padded.flatten(3, 4)
+    by_row = torch.einsum("bnhwc,hkc->bnhwk", q, _relative(attention.rel_pos_h, h)[:rows])
+    by_column = torch.einsum("bnhwc,wkc->bnhwk", q, _relative(attention.rel_pos_w, w)[:columns])
+    # A product with one-hot rows adds each key's row term and column term.
     bias = torch.cat([by_row, by_column], dim=-1).flatten(2, 3) @ _row_and_column(h, w, q)
-    out = F.scaled_dot_product_attention(q, k, v, attn_mask=bias)
-    out = rearrange(
-        out,
-        "(b down across) head (h w) c -> b (down h) (across w) (head c)",
-        down=down,
-        across=across,
-        h=h,
+    out = F.scaled_dot_product_attention(q.flatten(2, 3), k, v, attn_mask=bias)
+    return rearrange(
+        out, "(b down across) head (h w) c -> b (down h) (across w) (head c)", h=rows, **counts
     )
-    return attention.proj(out[:, :rows, :columns].contiguous())
 
 
 def _relative(table: Tensor, size: int) -> Tensor:
