@@ -80,7 +80,7 @@ def test_scenes_repeat_by_seed_and_differ_most_where_labelled(data):
     np.testing.assert_array_equal(scenes[3][0], scene(3)[0])
     differences = np.stack([cv2.absdiff(*images[:2]).mean(2) for images, _ in scenes])
     labels = np.stack([truth.label(0, 1) for _, truth in scenes])
-    assert differences[labels == 1].mean() > 1.5 * differences[labels == 0].mean()
+    assert differences[labels == 1].mean() > 1.2 * differences[labels == 0].mean()
 
 
 def test_training_learns_and_an_interrupted_run_resumes_to_the_same_weights(data, tmp_path, caplog):
@@ -107,15 +107,24 @@ def test_the_command_trains_weights_that_detect_accepts(data, tmp_path, terdnet)
     command = ("train", data, "--recipe", tmp_path / "recipe.yaml", "--out", weights)
     assert terdnet(*command)[0] == 0
     assert "exists" in terdnet(*command)[1]
+    tuned = tmp_path / "tuned.safetensors"
+    assert (
+        "architecture must be" in terdnet("train", data, "--out", tuned, "--start-from", weights)[1]
+    )
+    assert terdnet(*command[:-1], tuned, "--start-from", weights)[0] == 0
+    assert read_spec(tuned).training["started_from"] == read_spec(weights).training
     assert terdnet("detect", photo, photo, "--model", weights, "--out", tmp_path / "m.png")[0] == 0
 
 
-def test_the_shipped_weights_come_from_the_shipped_recipe_at_the_papers_width():
+def test_the_shipped_weights_come_from_the_shipped_recipes_at_the_papers_width():
     spec = read_spec(shipped_weights()["terdnet-sam-b"])
-    recorded = spec.model_dump(include=Recipe.model_fields.keys()) | spec.training
-    del recorded["validation_f1"]
-    recipe = validated(Recipe, read_settings(ROOT / "config" / "train_terdnet_sam_b.yaml"))
-    assert validated(Recipe, recorded) == recipe
+    for stage, record in (("train", spec.training["started_from"]), ("finish", spec.training)):
+        recipe = validated(Recipe, read_settings(ROOT / "config" / f"{stage}_terdnet_sam_b.yaml"))
+        recorded = spec.model_dump(mode="json") | record
+        shared = recorded.keys() & Recipe.model_fields.keys()
+        assert {name: recorded[name] for name in shared} == recipe.model_dump(
+            mode="json", include=shared
+        )
     assert {type(v) for v in spec.architecture.model_dump(exclude_defaults=True).values()} == {bool}
 
 

@@ -18,7 +18,7 @@ from route_bag import CAMERA_INFO, IMAGE, TRUTH
 from terdnet_ros.cli.output import progress
 from terdnet_ros.config import ModelConfig
 from terdnet_ros.evaluation.metrics import Counts, score
-from terdnet_ros.frames import Array, Status
+from terdnet_ros.frames import NANOSECONDS, Array, Status
 from terdnet_ros.models.weights import load_model
 from terdnet_ros.sources.bag import Bag
 from terdnet_ros.sources.image_files import write_image
@@ -36,13 +36,13 @@ class Outcome:
     counts: Counts
 
 
-def replay(rig: Rig, path: Path) -> Iterator[Outcome]:
+def replay(rig: Rig, path: Path, start: int = 0, stop: int | None = None) -> Iterator[Outcome]:
     """Each image waits for the last one's result, so a slow machine gets the same score."""
     with Bag(path) as bag:
-        side_topics = ("/tf_static", "/tf", CAMERA_INFO)
-        rig.connect({topic: bag.types[topic] for topic in (*side_topics, IMAGE)})
+        rig.connect({name: bag.types[name] for name in ("/tf_static", "/tf", CAMERA_INFO, IMAGE)})
         truths = {stamp_of(mask): mask for _, _, mask in bag.messages([TRUTH])}
-        for topic, _, message in bag.messages([*side_topics, IMAGE]):
+        rig.publish("/tf_static", bag.first("/tf_static"))
+        for topic, _, message in bag.messages(["/tf", CAMERA_INFO, IMAGE], start, stop):
             if topic != IMAGE:
                 rig.publish(topic, message)
                 continue
@@ -83,17 +83,24 @@ def _panel(title: str, image: Any) -> Array:
 
 
 def main(
-    bag: Path = DEMO_BAG, out: Path = Path("out/demo"), model: str = ModelConfig().model
+    bag: Path = DEMO_BAG,
+    out: Path = Path("out/demo"),
+    model: str = ModelConfig().model,
+    restart_at: float = 0,
 ) -> None:
+    """With --restart-at, the node runs in mode map up to that bag time, then in mode detect."""
     load_model(model)  # The first run downloads SAM here, where no time limit applies.
     isolate_dds()
-    with (
-        TemporaryDirectory() as folder,
-        running(node_command(image_topic=IMAGE, map_path=folder, model=model)) as rig,
-    ):
-        rig.listen("/scd/keyframe", Image)
-        outcomes = list(progress(replay(rig, bag), "Replaying"))
-        rig.diagnostics()  # Lets the last keyframe image arrive.
+    split = round(restart_at * NANOSECONDS)
+    runs = [("map", 0, split), ("detect", split, None)] if split else [("auto", 0, None)]
+    outcomes: list[Outcome] = []
+    with TemporaryDirectory() as folder:
+        for mode, start, stop in runs:
+            command = node_command(image_topic=IMAGE, map_path=folder, model=model, mode=mode)
+            with running(command) as rig:
+                rig.listen("/scd/keyframe", Image)
+                outcomes += progress(replay(rig, bag, start, stop), "Replaying")
+                rig.diagnostics()  # Lets the last keyframe image arrive.
     compared = [outcome for outcome in outcomes if outcome.result.status == Status.COMPARED]
     for status, count in Counter(outcome.result.status for outcome in outcomes).items():
         print(f"{status}: {count} frames")

@@ -27,6 +27,7 @@ def train(
         Path | None,
         typer.Option(help="Folder for features and the checkpoint.", show_default="OUT.work"),
     ] = None,
+    start_from: Annotated[Path | None, typer.Option(help="A weights file to fine-tune.")] = None,
 ) -> None:
     """Train a decoder on synthetic changes made from the photos in DATA. Rerun to resume."""
     from terdnet_ros.models.encoders import pretrained_encoder
@@ -42,6 +43,8 @@ def train(
     encoder = pretrained_encoder(settings.architecture.encoder, config.encoder_weights)
     out.parent.mkdir(parents=True, exist_ok=True)
     trainer = Trainer(settings, material, encoder, device, work or out.with_suffix(".work"))
+    if start_from:
+        trainer.start_from(start_from)
     spec = trainer.run(out, progress)
     f1 = 100 * spec.training["validation_f1"]
     print(f"{out}: pooled F1 {f1:.1f} on synthetic validation scenes")

@@ -77,6 +77,8 @@ class Inputs:
             subscription.match_publishers()
 
     def _silence(self, subscription: MatchedSubscription) -> str:
+        if self._node.count_publishers(subscription.topic):
+            return f"{subscription.topic} has a publisher, but no usable message has come lately."
         own = {publisher.topic_name for publisher in self._node.publishers}
         others = [
             name

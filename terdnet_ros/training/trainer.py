@@ -5,16 +5,18 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
+from safetensors.torch import load_file
 
 from terdnet_ros.errors import ModelError
 from terdnet_ros.frames import Array
 from terdnet_ros.models.encoders import Encoder
 from terdnet_ros.models.spec import ModelSpec
 from terdnet_ros.models.terdnet import Decoder, FeatureNorm, TerdNet
-from terdnet_ros.models.weights import save_weights
+from terdnet_ros.models.weights import read_spec, save_weights
 from terdnet_ros.runtime.devices import convert_encoder, describe, fastest_dtype, floating
 from terdnet_ros.training.dataset import EncodedScenes
 from terdnet_ros.training.loss import (
@@ -33,6 +35,7 @@ _TRAINING, _VALIDATION, _BATCHES, _SETTLING = range(4)  # Separate random stream
 _STATISTICS_SCENES = 24
 _SCENES_PER_TURN = 20
 _SETTLING_BATCHES = 40
+_MAX_TWIN_UNLIKENESS = 0.2
 _IN_SPEC = {"architecture", "working_pixels", "threshold"}
 CHECKPOINT_STEPS = 50
 
@@ -58,14 +61,24 @@ class Trainer:
         decoder.to(memory_format=torch.channels_last)
         spec = ModelSpec(**recipe.model_dump(include=_IN_SPEC))
         self._model = TerdNet(spec, encoder, decoder).to(device)
+        self._earlier: dict[str, Any] = {}
+
+    def start_from(self, weights: Path) -> None:
+        """Go on from a trained decoder instead of a random one."""
+        spec = read_spec(weights)
+        if spec.architecture != self._recipe.architecture:
+            raise ModelError(f"The recipe's architecture must be {weights}'s: {spec.architecture}")
+        self._model.decoder.load_state_dict(load_file(weights))
+        self._earlier = {"started_from": spec.training}
 
     def run(self, out: Path, progress: Progress = lambda steps, _: steps) -> ModelSpec:
-        self._fit_feature_statistics()
+        if not self._earlier:
+            self._fit_feature_statistics()
         training = self._encode(_TRAINING, self._recipe.scenes, progress)
         validation = self._encode(_VALIDATION, self._recipe.validation_scenes, progress)
         self._fit(training, progress)
         self._settle_batch_norms(training)
-        record = self._recipe.model_dump(mode="json", exclude=_IN_SPEC)
+        record = self._recipe.model_dump(mode="json", exclude=_IN_SPEC) | self._earlier
         record["validation_f1"] = self._pooled_f1(validation)
         spec = self._model.spec.model_copy(update={"training": record})
         save_weights(out, spec, self._model.decoder)
@@ -100,7 +113,7 @@ class Trainer:
         checkpoint = self._work / "checkpoint.pt"
         # These two act only after training, so changing them keeps the checkpoint.
         run = self._recipe.model_dump_json(exclude={"working_pixels", "threshold"})
-        run += scenes.fingerprint
+        run += scenes.fingerprint + str(self._earlier)
         first = 0
         if checkpoint.exists():
             state = torch.load(checkpoint, self._device, weights_only=True)
@@ -141,6 +154,11 @@ class Trainer:
         recipe = self._recipe
         rng = np.random.default_rng([recipe.seed, _BATCHES, step])
         m0, m1, labels = scenes.batch(scenes.draw(rng, recipe.batch), self._dtype)
+        if recipe.twin_share:
+            # No two synthetic visits are as alike as two frames of a parked camera.
+            for twin in np.flatnonzero(rng.random(recipe.batch) < recipe.twin_share):
+                unlikeness = max(rng.uniform(-_MAX_TWIN_UNLIKENESS, _MAX_TWIN_UNLIKENESS), 0)
+                m1[twin], labels[twin] = m0[twin].lerp(m1[twin], unlikeness), 0
         if recipe.feature_dropout:
             kept = rng.random((recipe.batch, 1, 1, *m0.shape[3:])) >= recipe.feature_dropout
             # The square root keeps the expected correlation as it is without dropout.
