@@ -23,9 +23,9 @@
     # map records, detect compares, auto records new places and compares old ones.
     mode: auto
     # Metres between keyframes.
-    keyframe_distance: 0.25
+    keyframe_distance: 0.15
     # Degrees between keyframes.
-    keyframe_angle: 10.0
+    keyframe_angle: 5.0
     # A keyframe more metres away than this is not compared.
     max_distance: 0.75
     # A keyframe turned by more degrees is not compared.

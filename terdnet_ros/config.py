@@ -95,8 +95,8 @@ class MapConfig(Settings):
         "auto",
         description="map records, detect compares, auto records new places and compares old ones.",
     )
-    keyframe_distance: float = Field(0.25, gt=0, description="Metres between keyframes.")
-    keyframe_angle: float = Field(10.0, gt=0, le=180, description="Degrees between keyframes.")
+    keyframe_distance: float = Field(0.15, gt=0, description="Metres between keyframes.")
+    keyframe_angle: float = Field(5.0, gt=0, le=180, description="Degrees between keyframes.")
     max_distance: float = Field(
         0.75, gt=0, description="A keyframe more metres away than this is not compared."
     )

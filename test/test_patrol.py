@@ -17,7 +17,7 @@ def record(*frames, **settings):
 
 
 def test_keyframes_are_added_by_distance_and_by_angle():
-    results = record(frame(0), frame(0.2), frame(0.3), frame(0.3, 8), frame(0.3, 12), frame(0.05))
+    results = record(frame(0), frame(0.1), frame(0.2), frame(0.2, 4), frame(0.2, 6), frame(0.05))
     assert [result.match.keyframe_id for result in results] == [1, 1, 2, 2, 3, 1]
     assert {result.status for result in results} == {Status.RECORDED}
 

@@ -9,13 +9,13 @@ from rclpy.clock import Clock
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile
 from sensor_msgs.msg import CameraInfo, CompressedImage, Image
+from tf2_msgs.msg import TFMessage
 
 from terdnet_ros.config import InputConfig
 from terdnet_ros.ros.depth_join import DepthJoin
 from terdnet_ros.ros.subscription import MatchedSubscription
 from terdnet_ros.sources.assembler import FrameAssembler
 from terdnet_ros.sources.messages import Message, camera_info_beside
-from tf2_msgs.msg import TFMessage
 
 _MATCHING_PERIOD = 0.1
 _POSE_QUEUE = 100
