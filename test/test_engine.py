@@ -16,8 +16,8 @@ needs_x86 = pytest.mark.skipif(not is_x86(CPU), reason="needs AVX2")
 
 @pytest.fixture(scope="module")
 def pair():
-    images = (room(), with_carton(room())[0])
-    return [cv2.resize(image, (192, 144), interpolation=cv2.INTER_AREA) for image in images]
+    images = (room(), with_carton(room(34))[0])
+    return [cv2.resize(image, (256, 192), interpolation=cv2.INTER_AREA) for image in images]
 
 
 @pytest.fixture(scope="module")

@@ -9,6 +9,7 @@ from terdnet_ros.config import ModelConfig
 from terdnet_ros.detection.alignment import Landmarks, align, coverage, find_landmarks, warp_onto
 from terdnet_ros.detection.quality import check_usable
 from terdnet_ros.detection.regions import find_change
+from terdnet_ros.detection.sameness import is_same
 from terdnet_ros.errors import NotAlignedError
 from terdnet_ros.frames import Array, Change, resampling, same_shape, size_of
 from terdnet_ros.runtime.engine import Encoded, Engine
@@ -72,6 +73,7 @@ class Detector:
 
         warped, _ = warp_onto(reference.image, live, alignment.homography)
         scores = self.engine.compare(reference.encoded, self.engine.encode(warped))
+        scores[is_same(reference.image, warped)] = 0
         scores = cv2.warpPerspective(scores, back, size_of(t1), borderMode=cv2.BORDER_REPLICATE)
         return find_change(scores, valid, self._threshold, self._min_region)
 
