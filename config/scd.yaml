@@ -26,10 +26,10 @@
     keyframe_distance: 0.15
     # Degrees between keyframes.
     keyframe_angle: 5.0
-    # A keyframe more metres away than this is not compared.
-    max_distance: 0.75
+    # Metres that a keyframe reaches, unless the next is further away.
+    max_distance: 1.0
     # A keyframe turned by more degrees is not compared.
-    max_angle: 25.0
+    max_angle: 30.0
 
     # A shipped model's name, or a weights file.
     model: terdnet-sam-b
@@ -41,3 +41,5 @@
     threshold: 0.0
     # Smaller patches, as a share of the image, are dropped.
     min_region: 0.0005
+    # parallax, or for comparison a single homography, or none.
+    alignment: parallax

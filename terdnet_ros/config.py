@@ -23,6 +23,7 @@ from terdnet_ros.errors import InputError
 UserPath = Annotated[Path, AfterValidator(lambda path: Path(os.path.expanduser(path)))]  # noqa: PTH111
 # ROS parameters have no null, so an empty string stands for it.
 OptionalPath = Annotated[UserPath | None, BeforeValidator(lambda value: value or None)]
+AlignmentMethod = Literal["parallax", "homography", "none"]
 FrameName = Annotated[str, AfterValidator(lambda name: name.lstrip("/"))]
 
 
@@ -50,6 +51,9 @@ class ModelConfig(Settings):
     )
     min_region: float = Field(
         0.0005, ge=0, le=1, description="Smaller patches, as a share of the image, are dropped."
+    )
+    alignment: AlignmentMethod = Field(
+        "parallax", description="parallax, or for comparison a single homography, or none."
     )
 
 
@@ -98,10 +102,10 @@ class MapConfig(Settings):
     keyframe_distance: float = Field(0.15, gt=0, description="Metres between keyframes.")
     keyframe_angle: float = Field(5.0, gt=0, le=180, description="Degrees between keyframes.")
     max_distance: float = Field(
-        0.75, gt=0, description="A keyframe more metres away than this is not compared."
+        1.0, gt=0, description="Metres that a keyframe reaches, unless the next is further away."
     )
     max_angle: float = Field(
-        25.0, gt=0, le=180, description="A keyframe turned by more degrees is not compared."
+        30.0, gt=0, le=180, description="A keyframe turned by more degrees is not compared."
     )
 
     @model_validator(mode="after")

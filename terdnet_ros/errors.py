@@ -31,3 +31,7 @@ class MapError(TerdnetError):
 
 class ModelError(TerdnetError):
     """The network cannot be loaded or gave no usable output."""
+
+
+class RetentionError(TerdnetError):
+    """The misalignment test kept too little of the score."""

@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass
 from enum import Enum
 from typing import Any
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -14,6 +15,16 @@ NANOSECONDS = 1_000_000_000
 def size_of(image: Array) -> tuple[int, int]:
     """Width and height, in the order that OpenCV takes them."""
     return image.shape[1], image.shape[0]
+
+
+def resized(image: Array, size: tuple[int, int]) -> Array:
+    method = cv2.INTER_AREA if size[0] < image.shape[1] else cv2.INTER_CUBIC
+    return cv2.resize(image, size, interpolation=method)
+
+
+def sampled(image: Array, places: Array, interpolation: int = cv2.INTER_LINEAR) -> Array:
+    """The image's values at float32 (H, W, 2) places. Beyond its border, those of the border."""
+    return cv2.remap(image, places, None, interpolation, None, cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
 
 
 def resampling(source: tuple[int, int], target: tuple[int, int]) -> Array:

@@ -1,14 +1,14 @@
 """Frame in, Result out. The live node and bag replay both run this."""
 
-from dataclasses import replace
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
+from terdnet_ros.alignment.view import View
 from terdnet_ros.config import Config
-from terdnet_ros.detection.prior import predicted_homography
 from terdnet_ros.detection.quality import check_usable
 from terdnet_ros.errors import MapError, NotAlignedError, UnusableImageError
-from terdnet_ros.frames import Frame, Match, Result, Status, same_shape, size_of
+from terdnet_ros.frames import Frame, Match, Result, Status, same_shape
+from terdnet_ros.mapping.chooser import KeyframeChooser
 from terdnet_ros.mapping.keyframe_map import KeyframeMap
 
 if TYPE_CHECKING:
@@ -30,24 +30,18 @@ class Patrol:
             detector = Detector(config)
         self.detector = detector
         self.map = KeyframeMap(config)
-        self._keyframe = lru_cache(_CACHED_KEYFRAMES)(self._load_keyframe)
+        self._chooser = KeyframeChooser(self.map)
+        self._reference = lru_cache(_CACHED_KEYFRAMES)(self._load_reference)
 
     def process(self, frame: Frame) -> Result:
-        try:
-            check_usable(frame.image)
-        except UnusableImageError as error:
-            return Result(frame.stamp, Status.UNUSABLE_IMAGE, str(error))
-        match = self.map.move_to(frame.pose)
-        if match and self.detector and self._mode != "map":
-            return self._compare(self.detector, frame, match)
-        if self._mode == "detect":
-            return Result(frame.stamp, Status.NO_KEYFRAME, "no keyframe is near this pose")
-        if covering := self.map.covering(frame.pose):
-            return Result(frame.stamp, Status.RECORDED, "already covered", covering)
-        return Result(frame.stamp, Status.RECORDED, "new keyframe", self.map.add(frame))
+        found = record_or_match(self.map, frame, self._mode)
+        if isinstance(found, Result):
+            return found
+        assert self.detector is not None  # Only mode map has none, and that matches nothing.
+        return self._compare(self.detector, frame, found)
 
     def close(self) -> None:
-        self.map.store.close()
+        self.map.close()
 
     def __enter__(self) -> "Patrol":
         return self
@@ -55,25 +49,46 @@ class Patrol:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _compare(self, detector: "Detector", frame: Frame, match: Match) -> Result:
+    def _compare(self, detector: "Detector", frame: Frame, matches: list[Match]) -> Result:
+        view, nearest = View.of_frame(frame), matches[0]
+        chosen = self._chooser.choose(view, matches)
+        result = self._compare_with(detector, frame, view, chosen)
+        # Appearance chooses at random in a scene that has mostly changed.
+        if result.status is Status.NOT_ALIGNED and chosen != nearest and _is_trusted(nearest):
+            return self._compare_with(detector, frame, view, nearest)
+        return result
+
+    def _compare_with(self, detector: "Detector", frame: Frame, view: View, match: Match) -> Result:
         try:
-            keyframe, reference = self._keyframe(detector, match.keyframe_id)
+            reference = self._reference(detector, match.keyframe_id)
         except MapError as error:
             return Result(frame.stamp, Status.NO_KEYFRAME, str(error), match)
-        same_view = (
-            match.distance <= _SAME_VIEW_METRES
-            and match.angle <= _SAME_VIEW_DEGREES
-            and same_shape(reference.original_size, size_of(frame.image))
-        )
-        prior = predicted_homography(keyframe, frame)
+        same_view = _is_trusted(match) and same_shape(reference.view.size, view.size)
         try:
-            change = detector.compare(reference, frame.image, prior, same_view=same_view)
+            change = detector.compare(reference, frame.image, view, same_view=same_view)
         except NotAlignedError as error:
             return Result(frame.stamp, Status.NOT_ALIGNED, str(error), match)
-        return Result(frame.stamp, Status.COMPARED, "", match, change, keyframe.image, frame.image)
+        return Result(frame.stamp, Status.COMPARED, "", match, change, reference.image, frame.image)
 
-    def _load_keyframe(self, detector: "Detector", keyframe_id: int) -> "tuple[Frame, Reference]":
-        keyframe = self.map.store.load(keyframe_id)
-        reference = detector.prepare(keyframe.image)
-        # Only the working-size image is kept, so the cache's size does not depend on the camera.
-        return replace(keyframe, image=reference.image, depth=None), reference
+    def _load_reference(self, detector: "Detector", keyframe_id: int) -> "Reference":
+        image = self.map.store.load(keyframe_id).image
+        return detector.prepare(image, self._chooser.view_of(keyframe_id))
+
+
+def record_or_match(keyframes: KeyframeMap, frame: Frame, mode: str) -> Result | list[Match]:
+    """The keyframes that the frame may be compared with or, without any, what became of it."""
+    try:
+        check_usable(frame.image)
+    except UnusableImageError as error:
+        return Result(frame.stamp, Status.UNUSABLE_IMAGE, str(error))
+    if mode != "map" and (matches := keyframes.move_to(frame.pose)):
+        return matches
+    if mode == "detect":
+        return Result(frame.stamp, Status.NO_KEYFRAME, "no keyframe is near this pose")
+    if covering := keyframes.covering(frame.pose):
+        return Result(frame.stamp, Status.RECORDED, "already covered", covering)
+    return Result(frame.stamp, Status.RECORDED, "new keyframe", keyframes.add(frame))
+
+
+def _is_trusted(match: Match) -> bool:
+    return match.distance <= _SAME_VIEW_METRES and match.angle <= _SAME_VIEW_DEGREES

@@ -8,13 +8,13 @@ import numpy as np
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
-from route_bag import IMAGE, header, message, quaternion
 from terdnet_ros.evaluation.metrics import Counts, score
 from terdnet_ros.frames import NANOSECONDS, Camera, Frame
 from terdnet_ros.mapping.trajectory import Sample, pose_matrix
+from terdnet_ros.simulation.textures import carton_face
 from terdnet_ros.sources.bag import Bag
 from terdnet_ros.sources.messages import decode_image
-from textures import carton_face
+from terdnet_ros.sources.route_bag import IMAGE, header, message, quaternion
 
 ROOT = Path(__file__).parent.parent
 DEMO_BAG = ROOT / "demo" / "two_laps"
@@ -33,7 +33,7 @@ def _demo_images():
         return [image for _, _, image in bag.messages([IMAGE])]
 
 
-def room(index=0):
+def room(index=4):
     """A view of the demo's storeroom, 640x480."""
     return cv2.resize(decode_image(_demo_images()[index]), (640, 480))
 

@@ -1,4 +1,4 @@
-from dataclasses import replace
+"""Alignment of views whose true correspondence is known. No network runs here."""
 
 import cv2
 import numpy as np
@@ -7,64 +7,128 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from samples import CAMERA, noise, pose, room, with_carton
-from terdnet_ros.detection.alignment import align, find_landmarks, warp_onto
-from terdnet_ros.detection.prior import predicted_homography
-from terdnet_ros.frames import Frame, resampling
+from terdnet_ros.alignment.aligner import align
+from terdnet_ros.alignment.fill import fill_smoothly
+from terdnet_ros.alignment.lens import Lens, pixel_grid
+from terdnet_ros.alignment.view import View
+from terdnet_ros.detection.composite import in_view_of
+from terdnet_ros.frames import Camera, sampled
+from terdnet_ros.robustness.perturbation import KINDS, Perturbation
 
-SIZE = (384, 288)
-CORNERS = np.float32([[60, 50], [320, 50], [320, 240], [60, 240]])
-
-
-def small(image):
-    return cv2.resize(image, SIZE, interpolation=cv2.INTER_AREA)
-
-
-def moved(points, homography):
-    return cv2.perspectiveTransform(np.float32(points)[None], homography)[0]
+SIZE = (640, 480)
+GRID = pixel_grid(SIZE)
+FOCAL = CAMERA.K[0, 0]
+WALL, PANEL, STEP = 6.0, 2.0, 0.3
 
 
-def aligned(reference, live):
-    return align(find_landmarks(reference), find_landmarks(live), [np.eye(3)])
+def to_live(alignment):
+    return alignment.warp.to_live.resized(SIZE, SIZE)
+
+
+def to_keyframe(alignment):
+    return alignment.warp.to_keyframe.resized(SIZE, SIZE)
+
+
+def error_of(alignment, homography):
+    """The median distance from the truth, in pixels."""
+    lookup = to_live(alignment)
+    errors = np.linalg.norm(lookup.places - cv2.perspectiveTransform(GRID, homography), axis=2)
+    return np.median(errors[lookup.visible])
+
+
+def panel_before_wall(x, *, has_panel=True, depth=True, error=0):
+    """From x metres to the right. Seen from 0, the panel covers columns 220 to 460."""
+    image = np.roll(room(), -round(FOCAL * x / WALL), axis=1)
+    metres = np.full(SIZE[::-1], WALL, np.float32)
+    if has_panel:
+        left = 220 - round(FOCAL * x / PANEL)
+        image[60:400, left : left + 240] = room(12)[:340, 200:440]
+        metres[60:400, left : left + 240] = PANEL
+    return View.of(image, CAMERA, pose(x + error / 30, error), metres if depth else None)
 
 
 @settings(max_examples=8)
-@given(st.integers(0, 1000))
-def test_a_homography_is_recovered_under_other_light(seed):
-    rng = np.random.default_rng(seed)
-    targets = np.float32(CORNERS + rng.uniform(-8, 8, (4, 2)) + rng.uniform(-30, 30, 2))
-    warp = cv2.getPerspectiveTransform(CORNERS, targets)
-    live = cv2.warpPerspective(small(room()), warp, SIZE, borderMode=cv2.BORDER_REPLICATE) // 2
-    alignment = aligned(small(room()), live)
+@given(st.sampled_from(KINDS), st.integers(0, 1000))
+def test_a_homography_is_recovered_in_the_dark(kind, seed):
+    perturbation = Perturbation(kind, 100)
+    dark = perturbation.apply(room(), seed)[0] // 6
+    alignment = align(View.of(room()), View.of(dark))
     assert alignment.confirmed
-    assert np.abs(moved(targets, alignment.homography) - CORNERS).max() < 3
+    assert error_of(alignment, perturbation.homography(SIZE, seed)) < 2
 
 
-def test_a_large_moved_object_does_not_drag_an_aligned_pair():
-    before, after = (small(with_carton(room(), x, 200, 230)[0]) for x in (150, 230))
-    np.testing.assert_array_equal(aligned(before, after).homography, np.eye(3))
+def test_a_rolled_camera_is_recovered():
+    roll = np.vstack([cv2.getRotationMatrix2D((320, 240), 40, 1.1), [0, 0, 1]])
+    alignment = align(View.of(room()), View.of(cv2.warpPerspective(room(), roll, SIZE)))
+    assert error_of(alignment, roll) < 2
 
 
-def test_unrelated_images_are_not_confirmed():
-    assert not aligned(small(room()), noise(size=SIZE)).confirmed
+@pytest.mark.parametrize("shift", [15, 40, 80])
+@pytest.mark.parametrize("camera", [None, CAMERA])
+def test_an_aligned_pair_is_left_alone_though_a_large_object_moved(shift, camera):
+    before, after = (with_carton(room(), x, 200, 230)[0] for x in (150, 150 + shift))
+    alignment = align(View.of(before, camera, pose()), View.of(after, camera, pose(0.1, 3)))
+    np.testing.assert_array_equal(in_view_of(before, after, alignment.warp.to_live), after)
 
 
-def test_what_the_live_image_does_not_cover_shows_the_reference():
-    reference, live = noise(0), noise(1)
-    warped, covered = warp_onto(reference, live, np.array([[1.0, 0, 10], [0, 1, 0], [0, 0, 1]]))
-    np.testing.assert_array_equal(warped, np.hstack([reference[:, :10], live[:, :-10]]))
-    assert covered[0].tolist() == [0] * 10 + [255] * 54
+@pytest.mark.parametrize("other", [noise(size=SIZE), np.full_like(room(), 128), room()[::-1]])
+def test_unrelated_images_are_not_confirmed(other):
+    assert not align(View.of(room()), View.of(other)).confirmed
 
 
-@given(*[st.tuples(st.integers(1, 4000), st.integers(1, 4000))] * 2)
-def test_resampling_maps_outer_edges_to_outer_edges(source, target):
-    edges = moved([[-0.5, -0.5], np.subtract(source, 0.5)], resampling(source, target))
-    np.testing.assert_allclose(edges, [[-0.5, -0.5], np.subtract(target, 0.5)], atol=1e-2)
+@pytest.mark.parametrize("depths", [(True, True), (True, False), (False, True), (False, False)])
+def test_parallax_is_followed_under_a_wrong_pose(depths):
+    keyframe = panel_before_wall(0, depth=depths[0])
+    live = panel_before_wall(STEP, depth=depths[1], error=3)
+    shifts = GRID[..., 0] - to_live(align(keyframe, live)).places[..., 0]
+    assert shifts[250, 340] == pytest.approx(FOCAL * STEP / PANEL, abs=5)
+    assert shifts[150, 580] == pytest.approx(FOCAL * STEP / WALL, abs=5)
 
 
-def test_the_prior_follows_a_turn_and_with_depth_a_step():
-    keyframe, centre = Frame(0, room(), pose(), CAMERA), [[320, 240]]
-    turned = predicted_homography(keyframe, replace(keyframe, pose=pose(0, 10)))
-    assert moved(centre, turned)[0] == pytest.approx([320 + 500 * np.tan(np.radians(10)), 240])
-    stepped = replace(keyframe, pose=pose(0.2), depth=np.full((48, 64), 2, np.float32))
-    assert moved(centre, predicted_homography(keyframe, stepped))[0] == pytest.approx([370, 240])
-    assert predicted_homography(keyframe, replace(keyframe, camera=None)) is None
+def test_one_homography_cannot_follow_parallax():
+    views = panel_before_wall(0), panel_before_wall(STEP)
+    assert align(*views, "homography").agreement < align(*views).agreement - 0.1
+
+
+def test_what_the_keyframe_never_saw_is_not_valid():
+    visible = to_keyframe(align(panel_before_wall(0), panel_before_wall(STEP))).visible[250]
+    assert not visible[395:425].any()  # It was behind the panel.
+    assert not visible[625:].any()  # It was outside the image.
+    assert visible[:375].all()
+    assert visible[445:605].all()
+
+
+def test_with_depth_a_removed_object_is_placed_where_it_would_be_seen():
+    alignment = align(panel_before_wall(0), panel_before_wall(STEP, has_panel=False))
+    was_panel = np.zeros(SIZE[::-1], np.uint8)
+    was_panel[60:400, 220:460] = 1
+    lookup = to_keyframe(alignment)
+    columns = np.flatnonzero((lookup.fetch(was_panel) * lookup.visible)[250])
+    assert columns[[0, -1]] == pytest.approx([145, 385], abs=8)
+
+
+def test_a_turn_is_followed_through_a_fisheye_lens():
+    K = np.array([[280.0, 0, 320], [0, 280, 240], [0, 0, 1]])
+    camera = Camera(*SIZE, K, "equidistant", (0.0,) * 4)
+    lens = Lens.of(camera, SIZE)
+    truth = lens.project(lens.rays @ pose(0, 15)[:3, :3].T)
+    live = View.of(sampled(room(), truth), camera, pose(0, 10))
+    lookup = to_keyframe(align(View.of(room(), camera, pose()), live))
+    assert np.percentile(np.linalg.norm(lookup.places - truth, axis=2)[lookup.visible], 90) < 3
+
+
+def test_the_reference_stands_in_for_what_is_unseen_in_the_live_light():
+    live = np.roll(room(), -100, axis=1) // 2
+    warped = in_view_of(room(), live, align(View.of(room()), View.of(live)).warp.to_live)
+    assert cv2.absdiff(warped, room() // 2)[:, :90].mean() < 2
+
+
+@given(st.integers(0, 1000), st.integers(1, 40), st.integers(1, 40))
+def test_filling_keeps_known_values_and_stays_within_their_range(seed, rows, columns):
+    rng = np.random.default_rng(seed)
+    values = rng.normal(size=(rows, columns)).astype(np.float32)
+    known = rng.random(values.shape) < 0.1
+    known[0, 0] = True
+    filled = fill_smoothly(np.where(known, values, np.float32("nan")), known)
+    np.testing.assert_allclose(filled[known], values[known], atol=1e-5)
+    assert values[known].min() - 1e-4 <= filled.min() <= filled.max() <= values[known].max() + 1e-4

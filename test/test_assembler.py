@@ -4,11 +4,11 @@ from threading import Timer
 import numpy as np
 import pytest
 
-from route_bag import CAMERA_FRAME, MOUNT, camera_info, header, transform
 from samples import CAMERA, at, noise, pose, pose_message, raw_image
 from terdnet_ros.config import InputConfig
 from terdnet_ros.frames import Status
 from terdnet_ros.sources.assembler import FrameAssembler
+from terdnet_ros.sources.route_bag import CAMERA_FRAME, MOUNT, camera_info, header, transform
 
 
 def mounted(**settings):

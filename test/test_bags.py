@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 from rosbags.convert import convert
 
-from route_bag import CAMERA_FRAME, DEPTH, IMAGE, MOUNT, RouteBag, transform
 from samples import DEMO_BAG, at, frame, noise, pose, pose_message, raw_image
 from terdnet_ros.config import Config
 from terdnet_ros.errors import InputError
@@ -13,6 +12,7 @@ from terdnet_ros.frames import Frame, Status
 from terdnet_ros.sources.bag import Bag
 from terdnet_ros.sources.bag_frames import bag_frames
 from terdnet_ros.sources.bag_topics import with_topics_of
+from terdnet_ros.sources.route_bag import CAMERA_FRAME, DEPTH, IMAGE, MOUNT, RouteBag, transform
 
 
 def frames_of(path, start=0, end=None, **settings):

@@ -6,10 +6,10 @@ import cv2
 import numpy as np
 import pytest
 
-from route_bag import RouteBag
 from samples import at, f1, frame, noise, room, with_carton
 from terdnet_ros.config import Config, read_settings, validated
 from terdnet_ros.sources.image_files import write_image
+from terdnet_ros.sources.route_bag import RouteBag
 
 FURNISHED, TRUTH = with_carton(room())
 
@@ -70,7 +70,7 @@ def test_map_a_bag_then_patrol_it(terdnet, tmp_path):
     with RouteBag(tmp_path / "bag") as bag:
         bag.add(frame(0, image=room(), seconds=1))
         bag.add(frame(0.05, image=FURNISHED, seconds=11))
-        bag.add(frame(0.9, seconds=12))
+        bag.add(frame(1.5, seconds=12))
     assert terdnet("map", "build", "bag", "--map", "map", "--end", 5)[0] == 0
     assert "1 keyframes" in terdnet("map", "info", "--map", "map")[1]
     assert terdnet("patrol", "bag", "--map", "map", "--out", "run", "--start", 5)[0] == 0

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from samples import f1, noise, room, with_carton
+from terdnet_ros.detection.leftover import may_be_parallax
 from terdnet_ros.detection.quality import check_usable
 from terdnet_ros.detection.regions import find_change
 from terdnet_ros.errors import InputError, NotAlignedError, UnusableImageError
@@ -71,3 +72,15 @@ def test_regions_are_valid_large_enough_and_largest_first():
     found = [(r.x, r.y, r.width, r.height, round(r.confidence, 2)) for r in change.regions]
     assert found == [(80, 50, 10, 20, 0.6), (10, 10, 5, 10, 0.8)]
     assert change.changed_fraction == 0.025
+
+
+def test_a_moved_object_is_change_in_both_places(detector):
+    (before, left), (after, arrived) = (with_carton(room(), x, 280, 110) for x in (150, 290))
+    assert f1(detector.detect(before, after).mask, left | arrived) > 75
+
+
+def test_only_faint_patches_narrower_than_the_parallax_are_doubted():
+    scores = np.zeros((60, 100), np.float32)
+    scores[5:10, 5:10], scores[5:10, 20:25], scores[20:50, 40:70] = 0.8, 0.99, 0.8
+    doubted = may_be_parallax(scores, 0.7, slack=np.full(scores.shape, 10.0))
+    assert (doubted.sum(), doubted[7, 7]) == (25, True)

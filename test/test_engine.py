@@ -16,7 +16,7 @@ needs_x86 = pytest.mark.skipif(not is_x86(CPU), reason="needs AVX2")
 
 @pytest.fixture(scope="module")
 def pair():
-    images = (room(), with_carton(room(34))[0])
+    images = (room(), with_carton(room(38))[0])
     return [cv2.resize(image, (256, 192), interpolation=cv2.INTER_AREA) for image in images]
 
 

@@ -1,14 +1,16 @@
-"""The launch file under ROS 2's own launch, where that is installed."""
+"""The launch files under ROS 2's own launch, where that is installed."""
 
+import json
+import subprocess
 import sys
 
 import pytest
-from terdnet_ros.msg import Result
 
 from rig import isolate_dds, running
-from route_bag import CAMERA_FRAME, transform
 from samples import noise, pose, raw_image
+from terdnet_ros.msg import Result
 from terdnet_ros.sources.messages import TF_TYPE
+from terdnet_ros.sources.route_bag import CAMERA_FRAME, transform
 
 pytest.importorskip("ros2launch")
 
@@ -35,3 +37,22 @@ def test_arguments_override_the_file_and_stay_text(tmp_path, monkeypatch):
     (tmp_path / "own.yaml").write_text("image_topic: /front\nmap_path: unused\nmode: map")
     record_one_frame(["params_file:=own.yaml", "map_path:=2027", "max_distance:=1"], "/front")
     assert (tmp_path / "2027" / "map.sqlite3").exists()
+
+
+def launch(file, *arguments):
+    isolate_dds()
+    command = [*ROS2, "launch", "terdnet_ros", file, *arguments]
+    return subprocess.run(command, capture_output=True, text=True, timeout=600)
+
+
+def test_a_node_that_fails_makes_the_launch_fail():
+    ended = launch("scd.launch.py", "mode:=detect")
+    assert ended.returncode == 1
+    assert "There is no map" in ended.stdout
+
+
+@pytest.mark.parametrize(("minimum", "status"), [(0.5, 0), (1.5, 1)])
+def test_the_robustness_launch_ends_with_its_verdict(tmp_path, minimum, status):
+    arguments = ["cases:=1", "pixels:=50", f"min_retention:={minimum}", f"out:={tmp_path}"]
+    assert launch("robustness.launch.py", *arguments).returncode == status
+    assert len(json.loads((tmp_path / "robustness.json").read_text())) == 6

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from route_bag import compressed
 from samples import noise, raw_image, room
 from terdnet_ros.errors import InputError
 from terdnet_ros.sources.messages import camera_info_beside, decode_depth, decode_image
+from terdnet_ros.sources.route_bag import compressed
 
 RGB = noise(size=(6, 4))
 GREY = RGB[..., 0]

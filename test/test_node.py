@@ -9,17 +9,17 @@ import numpy as np
 import pytest
 from rcl_interfaces.srv import DescribeParameters
 from sensor_msgs.msg import Image
-from terdnet_ros.msg import Result
 
 from demo import replay, revisited
 from rig import isolate_dds, node_command, running
-from route_bag import CAMERA_FRAME, IMAGE, MOUNT, transform
 from samples import DEMO_BAG, at, f1, noise, pose, pose_message, raw_image, room, with_carton
 from terdnet_ros.config import Config
 from terdnet_ros.evaluation.metrics import score
 from terdnet_ros.frames import Status
 from terdnet_ros.mapping.store import KeyframeStore
+from terdnet_ros.msg import Result
 from terdnet_ros.sources.messages import TF_TYPE, decode_image, stamp_of
+from terdnet_ros.sources.route_bag import CAMERA_FRAME, IMAGE, MOUNT, transform
 
 RAW = "/camera/image_raw"
 RAW_TYPE = "sensor_msgs/msg/Image"

@@ -1,12 +1,17 @@
+import sqlite3
 from contextlib import closing
+from dataclasses import replace
 
+import cv2
 import numpy as np
 import pytest
 
-from samples import f1, frame, noise, pose, room, with_carton
+from samples import CAMERA, f1, frame, noise, pose, room, with_carton
+from terdnet_ros.alignment.view import View
 from terdnet_ros.config import Config
 from terdnet_ros.errors import MapError
 from terdnet_ros.frames import Status
+from terdnet_ros.mapping.chooser import KeyframeChooser
 from terdnet_ros.mapping.keyframe_map import KeyframeMap
 from terdnet_ros.patrol import Patrol
 
@@ -31,7 +36,7 @@ def test_a_place_is_known_only_after_the_camera_has_left_it():
     with Patrol(Config(mode="map")) as patrol:
         patrol.process(frame())
         assert not any(patrol.map.move_to(pose(x)) for x in (0, 0.8, 0, 2))
-        assert patrol.map.move_to(pose(0.1)).keyframe_id == 1
+        assert patrol.map.move_to(pose(0.1))[0].keyframe_id == 1
 
 
 def test_auto_compares_a_known_place_and_keeps_its_keyframe(detector):
@@ -59,7 +64,7 @@ def test_detect_says_why_it_could_not_look_and_leaves_the_map_alone(detector):
 def test_a_keyframe_is_encoded_once(detector, monkeypatch):
     record(frame(image=room()))
     prepared, prepare = [], detector.prepare
-    monkeypatch.setattr(detector, "prepare", lambda image: prepared.append(1) or prepare(image))
+    monkeypatch.setattr(detector, "prepare", lambda *given: prepared.append(1) or prepare(*given))
     with Patrol(Config(mode="detect"), detector) as patrol:
         results = [patrol.process(frame(image=np.roll(room(), x, 1))) for x in (0, 9)]
     assert ([result.status for result in results], len(prepared)) == ([Status.COMPARED] * 2, 1)
@@ -75,5 +80,48 @@ def test_a_map_in_odom_is_not_extended_by_a_later_run(caplog):
     record(frame(), map_frame="robot/odom")
     with pytest.raises(MapError, match="one run only"):
         record(frame(), map_frame="robot/odom")
-    with closing(KeyframeMap(Config(mode="detect", map_frame="robot/odom")).store):
+    with closing(KeyframeMap(Config(mode="detect", map_frame="robot/odom"))):
         assert "same spot" in caplog.text
+
+
+def test_sparse_keyframes_reach_each_other_but_not_across_a_break():
+    record(*(frame(x) for x in (0, 2.4, 4.8, 20, 40)))
+    with closing(KeyframeMap(Config(mode="detect"))) as keyframes:
+        assert [match.keyframe_id for match in keyframes.move_to(pose(1.1))] == [1, 2]
+        assert keyframes.move_to(pose(21.1)) == []
+
+
+def looking(yaw, reported=None):
+    """The room, as a camera sees it that has turned on the spot."""
+    K = CAMERA.K
+    turn = K @ pose(0, -yaw)[:3, :3] @ np.linalg.inv(K)
+    image = cv2.warpPerspective(room(), turn, (640, 480))
+    return replace(frame(0, yaw if reported is None else reported, image), camera=CAMERA)
+
+
+def chosen_for(live):
+    with closing(KeyframeMap(Config(mode="detect"))) as keyframes:
+        matches = keyframes.move_to(live.pose)
+        return KeyframeChooser(keyframes).choose(View.of_frame(live), matches).keyframe_id
+
+
+@pytest.mark.parametrize("error", [-15, 0, 15])
+def test_appearance_finds_the_right_keyframe_under_a_wrong_pose(error):
+    record(*(looking(yaw) for yaw in (-16, -8, 0, 8, 16)))
+    assert chosen_for(looking(0, reported=error)) == 3
+
+
+def test_a_damaged_keyframe_is_passed_over():
+    record(looking(0), looking(8))
+    with closing(sqlite3.connect(Config().map_path / "map.sqlite3")) as database, database:
+        database.execute("UPDATE pixels SET image = x'00' WHERE id = 1")
+    assert chosen_for(looking(0)) == 2
+
+
+def test_a_mostly_changed_scene_at_a_trusted_pose_is_change(detector):
+    record(looking(0), looking(8))
+    blocked, truth = with_carton(room(), 80, 0, 480)
+    with Patrol(Config(mode="detect"), detector) as patrol:
+        result = patrol.process(replace(looking(0), image=blocked))
+    assert result.status is Status.COMPARED
+    assert f1(result.change.mask, truth) > 60

@@ -14,7 +14,6 @@ import typer
 from sensor_msgs.msg import Image
 
 from rig import Rig, isolate_dds, node_command, running
-from route_bag import CAMERA_INFO, IMAGE, TRUTH
 from terdnet_ros.cli.output import progress
 from terdnet_ros.config import ModelConfig
 from terdnet_ros.evaluation.metrics import Counts, score
@@ -23,6 +22,7 @@ from terdnet_ros.models.weights import load_model
 from terdnet_ros.sources.bag import Bag
 from terdnet_ros.sources.image_files import write_image
 from terdnet_ros.sources.messages import decode_image, stamp_of
+from terdnet_ros.sources.route_bag import CAMERA_INFO, IMAGE, TRUTH
 
 DEMO_BAG = Path(__file__).parent.parent / "demo" / "two_laps"
 _PANEL = (400, 300)

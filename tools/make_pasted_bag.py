@@ -6,11 +6,10 @@ import cv2
 import numpy as np
 import typer
 
-from route_bag import RouteBag
-from terdnet_ros.detection.alignment import coverage
 from terdnet_ros.frames import NANOSECONDS, Array, Camera, Frame, size_of
+from terdnet_ros.simulation.textures import carton_face
 from terdnet_ros.sources.image_files import read_rgb
-from textures import carton_face
+from terdnet_ros.sources.route_bag import RouteBag
 
 
 def carton_in_front_of(pose: Array, distance: float, side: float, pixels: int) -> Array:
@@ -28,7 +27,8 @@ def paste(frame: Frame, K: Array, face: Array, placement: Array) -> Array:
     if np.any(corners @ homography[2] < 0.2):  # Behind the camera.
         return np.zeros(frame.image.shape[:2], np.uint8)
     size = size_of(frame.image)
-    mask = coverage(homography, size_of(face), size)
+    whole = np.full(face.shape[:2], 255, np.uint8)
+    mask = cv2.warpPerspective(whole, homography, size, flags=cv2.INTER_NEAREST)
     drawn = cv2.warpPerspective(face, homography, size, borderMode=cv2.BORDER_REPLICATE)
     cv2.copyTo(drawn, mask, frame.image)
     return mask

@@ -18,13 +18,12 @@ from rclpy.context import Context
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 from sensor_msgs.msg import Image
-from terdnet_ros.msg import Result
 
-from route_bag import TYPES
+from terdnet_ros.msg import Result
 from terdnet_ros.sources.messages import stamp_of
+from terdnet_ros.sources.route_bag import serialised
 
 PROFILE = Path(__file__).parent.parent / "config" / "fastdds_large_images.xml"
-SCD_NODE = str(Path(sys.executable).with_name("scd_node"))
 _TIMEOUT = 120
 
 
@@ -36,11 +35,11 @@ def isolate_dds() -> None:
     os.environ.pop("ROS_STATIC_PEERS", None)
 
 
-def node_command(**parameters: object) -> list[str]:
+def node_command(executable: str = "scd_node", **parameters: object) -> list[str]:
     assignments = [
         part for name, value in parameters.items() for part in ("-p", f"{name}:={value}")
     ]
-    return [SCD_NODE, "--ros-args", *assignments]
+    return [str(Path(sys.executable).with_name(executable)), "--ros-args", *assignments]
 
 
 class Rig:
@@ -77,7 +76,7 @@ class Rig:
         self.diagnostics()
 
     def publish(self, topic: str, message: Any) -> None:
-        self._publishers[topic].publish(bytes(TYPES.serialize_cdr(message, message.__msgtype__)))
+        self._publishers[topic].publish(serialised(message))
 
     def show(self, topic: str, image: Any) -> Any:
         """Publish an image and return its result, once its masks have arrived too."""

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from terdnet_ros.cli import bags, detect, models
+from terdnet_ros.cli import bags, detect, models, robustness, simulate
 from terdnet_ros.cli.output import STDERR
 from terdnet_ros.errors import TerdnetError
 
@@ -20,6 +20,8 @@ app.command()(bags.patrol)
 app.command()(models.train)
 app.command("eval")(models.evaluate)
 app.command()(models.bench)
+app.command()(robustness.robustness)
+app.command()(simulate.simulate)
 
 map_app = typer.Typer(help="Build and inspect keyframe maps.", no_args_is_help=True)
 map_app.command()(bags.build)

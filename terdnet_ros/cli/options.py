@@ -8,12 +8,15 @@ from typing import Annotated, Any
 
 import typer
 
-from terdnet_ros.config import Config, read_settings, validated
+from terdnet_ros.config import Config, Settings, read_settings, validated
 
+_PRINTABLE = (str, float, int, Path, tuple)
 Command = Callable[..., None]
 
 
-def with_settings(names: Collection[str]) -> Callable[[Command], Command]:
+def with_settings(
+    names: Collection[str], kind: type[Settings] = Config
+) -> Callable[[Command], Command]:
     """Replace a command's `config` parameter by an option for each named setting.
 
     `--config FILE` gives values too, and the options override it.
@@ -25,12 +28,12 @@ def with_settings(names: Collection[str]) -> Callable[[Command], Command]:
             values = read_settings(config_file) if config_file else {}
             given = {name: arguments.pop(name) for name in names}
             values |= {name: value for name, value in given.items() if value is not None}
-            command(config=validated(Config, values), **arguments)
+            command(config=validated(kind, values), **arguments)
 
         own = [p for p in inspect.signature(command).parameters.values() if p.name != "config"]
-        file_option = typer.Option("--config", help="A YAML file like config/scd.yaml.")
+        file_option = typer.Option("--config", help="A YAML file of these settings.")
         added = [_parameter("config_file", Annotated[Path | None, file_option])]
-        added += [_parameter(name, Annotated[str | None, _option(name)]) for name in names]
+        added += [_parameter(name, Annotated[str | None, _option(kind, name)]) for name in names]
         run.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
         run.__annotations__ = {parameter.name: parameter.annotation for parameter in [*own, *added]}
         return run
@@ -38,13 +41,13 @@ def with_settings(names: Collection[str]) -> Callable[[Command], Command]:
     return decorate
 
 
-def _option(name: str) -> Any:
-    field = Config.model_fields[name]
+def _option(kind: type[Settings], name: str) -> Any:
+    field = kind.model_fields[name]
     return typer.Option(
         "--map" if name == "map_path" else "--" + name.replace("_", "-"),
         help=field.description,
-        metavar="NUMBER" if field.annotation is float else "TEXT",
-        show_default=str(field.default) if isinstance(field.default, str | float) else False,
+        metavar="NUMBER" if field.annotation in (float, int) else "TEXT",
+        show_default=str(field.default) if isinstance(field.default, _PRINTABLE) else False,
     )
 
 

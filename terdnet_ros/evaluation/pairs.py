@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 import numpy as np
 
 from terdnet_ros.detection.detector import Detector
-from terdnet_ros.errors import NotAlignedError, UnusableImageError
+from terdnet_ros.errors import InputError, NotAlignedError, UnusableImageError
 from terdnet_ros.evaluation.metrics import Counts, Scores, average
 from terdnet_ros.frames import size_of
 from terdnet_ros.sources.image_files import read_rgb
@@ -19,6 +19,8 @@ _LOG = logging.getLogger(__name__)
 
 def count_pair(detector: Detector, pair: LabelledPair) -> Counts:
     t1 = read_rgb(pair.t1)
+    if pair.mask is None:
+        raise InputError(f"{pair.t1} has no mask.")
     truth = read_mask(pair.mask, size_of(t1))
     ignore = read_mask(pair.ignore, size_of(t1)) if pair.ignore else None
     try:

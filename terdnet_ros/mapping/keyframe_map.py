@@ -1,6 +1,7 @@
 """Which places are on record, and which keyframe a pose should be compared with."""
 
 import logging
+import math
 
 from terdnet_ros.config import Config
 from terdnet_ros.errors import MapError
@@ -12,6 +13,7 @@ _LOG = logging.getLogger(__name__)
 # The camera has left a keyframe once it is this many times the matching limits away. The margin
 # keeps a wobble at the limit from counting as a second visit.
 _LEAVING = 1.5
+_LONGEST_STRIDE = 4.0  # Metres. A longer gap between two keyframes is a break in the route.
 
 
 def holds_for_one_run(map_frame: str) -> bool:
@@ -33,19 +35,29 @@ class KeyframeMap:
             self.store.close()
             raise
         self._index = PoseIndex(ids, poses, config.keyframe_distance, config.keyframe_angle)
-        self._count = len(ids)
+        self._poses = dict(zip(ids, poses, strict=True))
         self._this_visit: set[int] = set()
 
     def __len__(self) -> int:
-        return self._count
+        return len(self._poses)
 
-    def move_to(self, pose: Array) -> Match | None:
-        """Follow the camera, and give the nearest keyframe in reach from an earlier visit."""
-        distance, angle = self._config.max_distance, self._config.max_angle
-        around = self._index.near(pose, _LEAVING * distance, min(_LEAVING * angle, 180))
-        self._this_visit &= {match.keyframe_id for match in around}
+    def close(self) -> None:
+        self.store.close()
+
+    def move_to(self, pose: Array) -> list[Match]:
+        """Follow the camera, and give the keyframes in reach from earlier visits, nearest first."""
+        angle = self._config.max_angle
+        furthest = _LEAVING * max(self._config.max_distance, _LONGEST_STRIDE)
+        around = self._index.near(pose, furthest, min(_LEAVING * angle, 180))
+        reach = {match.keyframe_id: self._reach(match.keyframe_id) for match in around}
+        self._this_visit &= {
+            m.keyframe_id for m in around if m.distance <= _LEAVING * reach[m.keyframe_id]
+        }
         earlier = (match for match in around if match.keyframe_id not in self._this_visit)
-        return next((m for m in earlier if m.distance <= distance and m.angle <= angle), None)
+        return [m for m in earlier if m.distance <= reach[m.keyframe_id] and m.angle <= angle]
+
+    def pose_of(self, keyframe_id: int) -> Array:
+        return self._poses[keyframe_id]
 
     def covering(self, pose: Array) -> Match | None:
         """A keyframe so near that another is not needed."""
@@ -56,8 +68,18 @@ class KeyframeMap:
         keyframe_id = self.store.add(frame)
         self._index.add(keyframe_id, frame.pose)
         self._this_visit.add(keyframe_id)
-        self._count += 1
+        self._poses[keyframe_id] = frame.pose
         return Match(keyframe_id, 0.0, 0.0)
+
+    def _reach(self, keyframe_id: int) -> float:
+        """A fast vehicle leaves keyframes far apart, and the route between them is known too."""
+        strides = [
+            math.dist(self._poses[keyframe_id][:3, 3], self._poses[neighbour][:3, 3])
+            for neighbour in (keyframe_id - 1, keyframe_id + 1)
+            if neighbour in self._poses
+        ]
+        stride = min(strides, default=0)
+        return max(self._config.max_distance, stride if stride <= _LONGEST_STRIDE else 0)
 
     def _check_fit(self, count: int, writing: bool) -> None:
         folder, frame = self.store.folder, self.store.map_frame

@@ -1,9 +1,10 @@
-"""The entry point of scd_node."""
+"""The entry points of the nodes."""
 
 import logging
 import signal
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from terdnet_ros.errors import TerdnetError
@@ -25,34 +26,13 @@ class _ToRosLog(logging.Handler):
 
 
 def main() -> None:
-    # Until the node runs there is nothing to lose, so a signal may interrupt a long download.
-    _on_stop_signals(signal.default_int_handler)
-    try:
-        with suppress(KeyboardInterrupt):
-            _run()
-    except TerdnetError as error:
-        sys.exit(f"scd_node: {error}")
-    finally:
-        _on_stop_signals(signal.SIG_IGN)
+    with _running("scd_node"):
+        from rclpy.executors import SingleThreadedExecutor
 
+        from terdnet_ros.ros.node import ScdNode
 
-def _run() -> None:
-    try:
-        import rclpy
-    except ImportError as error:
-        raise TerdnetError("ROS 2 was not found. Source it first, or run `make setup`.") from error
-    from rclpy.executors import SingleThreadedExecutor
-    from rclpy.signals import SignalHandlerOptions
-
-    from terdnet_ros.ros.node import ScdNode
-
-    # rclpy's own handler would shut the context down under the frame being published.
-    rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
-    try:
         node = ScdNode()
-        log = logging.getLogger("terdnet_ros")
-        log.addHandler(_ToRosLog(node.get_logger()))
-        log.setLevel(logging.INFO)
+        _log_to(node)
         node.start()
         stops: list[int] = []
         _on_stop_signals(lambda number, _: stops.append(number))
@@ -64,8 +44,49 @@ def _run() -> None:
         finally:
             node.finish()
             node.destroy_node()
+
+
+def robustness() -> None:
+    with _running("robustness_node"):
+        from terdnet_ros.ros.robustness_node import RobustnessNode
+
+        node = RobustnessNode()
+        _log_to(node)
+        try:
+            node.run()
+        except KeyboardInterrupt:
+            raise TerdnetError("Interrupted; the test has no result.") from None
+        except OSError as error:
+            raise TerdnetError(str(error)) from error
+        finally:
+            node.destroy_node()
+
+
+@contextmanager
+def _running(name: str) -> Iterator[None]:
+    # Until a node runs there is nothing to lose, so a signal may interrupt a long download.
+    _on_stop_signals(signal.default_int_handler)
+    try:
+        import rclpy
+        from rclpy.signals import SignalHandlerOptions
+    except ImportError:
+        sys.exit(f"{name}: ROS 2 was not found. Source it first, or run `make setup`.")
+    # rclpy's own handler would shut the context down under the frame being published.
+    rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
+    try:
+        with suppress(KeyboardInterrupt):
+            yield
+    except TerdnetError as error:
+        sys.exit(f"{name}: {error}")
     finally:
+        _on_stop_signals(signal.SIG_IGN)
         rclpy.shutdown()
+
+
+def _log_to(node: Any) -> None:
+    log = logging.getLogger("terdnet_ros")
+    log.addHandler(_ToRosLog(node.get_logger()))
+    log.setLevel(logging.INFO)
 
 
 def _on_stop_signals(handler: Any) -> None:

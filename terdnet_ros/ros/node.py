@@ -6,6 +6,7 @@ from functools import partial
 from rclpy.clock import Clock
 from rclpy.node import Node
 
+from terdnet_ros.config import Config
 from terdnet_ros.frames import Frame, Status
 from terdnet_ros.patrol import Patrol
 from terdnet_ros.ros.diagnostics import Diagnostics
@@ -30,7 +31,7 @@ class ScdNode(Node):
 
     def start(self) -> None:
         """Load the model, open the map and begin to listen."""
-        config = declare_config(self)
+        config = declare_config(self, Config)
         self._assembler = FrameAssembler(config)
         self._inputs = Inputs(self, config, self._assembler, self._take_up)
         self._patrol = Patrol(config)

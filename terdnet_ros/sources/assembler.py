@@ -14,6 +14,7 @@ from terdnet_ros.sources.messages import (
     decode_depth,
     decode_image,
     frame_of,
+    is_rectified,
     sample_of,
     stamp_of,
 )
@@ -52,7 +53,7 @@ class FrameAssembler:
             self._poses_changed.notify_all()
 
     def add_camera_info(self, message: Message) -> None:
-        self._camera = camera_of(message)
+        self._camera = camera_of(message, rectified=is_rectified(self._config.image_topic))
 
     def pose_is_settled(self, image: Message) -> bool:
         """Whether waiting for more poses would change nothing for this image."""

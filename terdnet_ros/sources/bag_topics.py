@@ -30,7 +30,7 @@ def with_topics_of(bag: Bag, config: Config) -> Config:
     if asked == Config.model_fields["image_topic"].default and asked not in samples:
         asked = ""
     calibrated = [topic for topic in colour if camera_info_beside(topic) in infos]
-    image = _given(asked, "image_topic", list(samples)) or _sole(
+    image = given_topic(asked, "image_topic", list(samples)) or _sole(
         "image_topic", calibrated or colour
     )
     if not image:
@@ -40,17 +40,17 @@ def with_topics_of(bag: Bag, config: Config) -> Config:
     def of_this_camera(topics: Sequence[str]) -> list[str]:
         return [topic for topic in topics if frame_of(bag.first(topic)) == camera]
 
-    info = _given(config.camera_info_topic, "camera_info_topic", infos)
+    info = given_topic(config.camera_info_topic, "camera_info_topic", infos)
     if not info:
         beside = camera_info_beside(image)
         info = beside if beside in infos else _sole("camera_info_topic", of_this_camera(infos))
     # Depth in another frame is not registered to this camera.
     registered = of_this_camera([topic for topic in samples if topic not in (*colour, image)])
-    depth = _given(config.depth_topic, "depth_topic", list(samples))
+    depth = given_topic(config.depth_topic, "depth_topic", list(samples))
     depth = depth or _sole("depth_topic", registered)
 
     poses = bag.topics(*POSE_TYPES)
-    pose = _given(config.pose_topic, "pose_topic", poses)
+    pose = given_topic(config.pose_topic, "pose_topic", poses)
     if not pose and not _tf_links(bag, config, camera):
         pose = _sole("pose_topic", poses)
         if not pose:
@@ -63,7 +63,7 @@ def with_topics_of(bag: Bag, config: Config) -> Config:
     return config.model_copy(update={**found, "pose_topic": pose})
 
 
-def _given(topic: str, setting: str, choices: Sequence[str]) -> str:
+def given_topic(topic: str, setting: str, choices: Sequence[str]) -> str:
     if topic and absolute(topic) not in choices:
         listed = ", ".join(choices) or "none"
         raise InputError(f"The bag has no {setting} '{topic}'. Its choices: {listed}.")

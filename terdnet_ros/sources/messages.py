@@ -52,13 +52,22 @@ def camera_info_beside(image_topic: str) -> str:
     return f"{camera}{slash}camera_info"
 
 
-def camera_of(info: Message) -> Camera | None:
+def is_rectified(image_topic: str) -> bool:
+    """By the convention of image_proc, whose CameraInfo still describes the raw image."""
+    return "rect" in image_topic.replace("/", "_").split("_") or "rectified" in image_topic
+
+
+def camera_of(info: Message, *, rectified: bool = False) -> Camera | None:
     """None for an uncalibrated camera. ROS 1 spells the matrices in capitals."""
-    k, distortion = (info.k, info.d) if hasattr(info, "k") else (info.K, info.D)
-    K = np.array(k, float).reshape(3, 3)
+    k, p, distortion = (info.k, info.p, info.d) if hasattr(info, "k") else (info.K, info.P, info.D)
+    K, model = np.array(k, float).reshape(3, 3), info.distortion_model
+    if rectified:
+        K, model, distortion = np.array(p, float).reshape(3, 4)[:, :3] if p[0] else K, "", ()
+    if not np.isfinite(distortion).all():
+        return None
     if not (np.isfinite(K).all() and min(K[0, 0], K[1, 1], K[2, 2], info.width, info.height) > 0):
         return None
-    return Camera(info.width, info.height, K, info.distortion_model, tuple(map(float, distortion)))
+    return Camera(info.width, info.height, K, model, tuple(map(float, distortion)))
 
 
 def is_depth(image: Message) -> bool:

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from terdnet_ros.errors import InputError
-from terdnet_ros.frames import Array
+from terdnet_ros.frames import Array, size_of
 from terdnet_ros.sources.image_files import find_images, read_rgb
 
 
@@ -15,7 +15,7 @@ from terdnet_ros.sources.image_files import find_images, read_rgb
 class LabelledPair:
     t0: Path
     t1: Path
-    mask: Path
+    mask: Path | None
     ignore: Path | None
 
 
@@ -27,25 +27,29 @@ def images_by_stem(folder: Path) -> dict[str, Path]:
     return images
 
 
-def labelled_sets(root: Path) -> dict[str, list[LabelledPair]]:
-    """Every folder at or below `root` that has `t0/`, `t1/` and `mask/`, by relative path."""
+def labelled_sets(root: Path, *, need_masks: bool = True) -> dict[str, list[LabelledPair]]:
+    """Every folder at or below `root` that has `t0/`, `t1/` and `mask/`, by relative path.
+
+    Without `need_masks`, a folder may have no masks at all.
+    """
     sets = {}
     for folder in sorted(path.parent for path in root.glob("**/t1")):
         t0, t1, mask, ignore = (images_by_stem(folder / n) for n in ("t0", "t1", "mask", "ignore"))
-        if incomplete := sorted(set(t1) - (set(t0) & set(mask))):
+        partnered = set(t0) & set(mask) if mask or need_masks else set(t0)
+        if incomplete := sorted(set(t1) - partnered):
             raise InputError(f"In {folder}, t1/{incomplete[0]} has no partner in t0/ or mask/.")
         if t1:
             sets[folder.relative_to(root).as_posix()] = [
-                LabelledPair(t0[stem], t1[stem], mask[stem], ignore.get(stem)) for stem in t1
+                LabelledPair(t0[stem], t1[stem], mask.get(stem), ignore.get(stem)) for stem in t1
             ]
     if not sets:
         raise InputError(f"No folder with images in t0/, t1/ and mask/ was found under {root}.")
     return sets
 
 
-def read_mask(path: Path, size: tuple[int, int]) -> Array:
-    """bool at the given (width, height). Any colour but black is set."""
+def read_mask(path: Path, size: tuple[int, int] | None = None) -> Array:
+    """bool at the given (width, height) or its own. Any colour but black is set."""
     level = read_rgb(path).max(axis=2)
     is_lossy = path.suffix.lower() in (".jpg", ".jpeg")
     mask = (level > (127 if is_lossy else 0)).view(np.uint8)
-    return cv2.resize(mask, size, interpolation=cv2.INTER_NEAREST_EXACT) > 0
+    return cv2.resize(mask, size or size_of(mask), interpolation=cv2.INTER_NEAREST_EXACT) > 0

@@ -8,9 +8,11 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from terdnet_ros.detection.alignment import align, find_landmarks, warp_onto
+from terdnet_ros.alignment.aligner import align
+from terdnet_ros.alignment.view import View as AlignmentView
+from terdnet_ros.detection.composite import in_view_of
 from terdnet_ros.errors import InputError
-from terdnet_ros.frames import Array, resampling
+from terdnet_ros.frames import Array, size_of
 from terdnet_ros.sources.image_files import decode, find_images, read_rgb
 from terdnet_ros.training.recipe import Recipe
 
@@ -64,14 +66,15 @@ class Material:
         weights = np.array([sum(map(len, self.revisits[name])) ** 0.4 for name in names])
         name = names[rng.choice(len(names), p=weights / weights.sum())]
         first, *others = (read_rgb(path) for path in self._visits(rng, name, 2 * count))
-        views, anchor = [View.whole(first)], find_landmarks(first)
+        views, anchor = [View.whole(first)], AlignmentView.of(first)
         for image in others:
             if len(views) == count:
                 break
-            landmarks = find_landmarks(image)
-            alignment = align(anchor, landmarks, [resampling(landmarks.size, anchor.size)])
+            alignment = align(anchor, AlignmentView.of(image))
             if alignment.confirmed or name in self._recipe.fixed_cameras:
-                views.append(View(*warp_onto(first, image, alignment.homography)))
+                to_live = alignment.warp.to_live.resized(size_of(first), size_of(image))
+                covered = np.uint8(255) * to_live.visible
+                views.append(View(in_view_of(first, image, to_live), covered))
         return [views[i % len(views)] for i in range(count)]
 
     def _visits(self, rng: Generator, name: str, count: int) -> list[Path]:

@@ -23,6 +23,7 @@ IMAGE = "/camera/image_raw/compressed"
 CAMERA_INFO = "/camera/camera_info"
 DEPTH = "/camera/depth/compressedDepth"
 TRUTH = "/truth/change_mask/compressed"
+PEOPLE = "/truth/people_mask/compressed"
 CAMERA_FRAME = "camera_optical"
 
 TYPES = get_typestore(Stores.ROS2_JAZZY)
@@ -68,6 +69,12 @@ def transform(stamp: int, parent: str, child: str, pose: Array) -> Any:
     return message("tf2_msgs/TFMessage", transforms=[link])
 
 
+def pose_stamped(stamp: int, pose: Array) -> Any:
+    position = message("geometry_msgs/Point", x=pose[0, 3], y=pose[1, 3], z=pose[2, 3])
+    plain = message("geometry_msgs/Pose", position=position, orientation=quaternion(pose))
+    return message("geometry_msgs/PoseStamped", header=header(stamp, "map"), pose=plain)
+
+
 def camera_info(stamp: int, camera: Camera) -> Any:
     whole = {"x_offset": 0, "y_offset": 0, "height": 0, "width": 0, "do_rectify": False}
     return message(
@@ -75,8 +82,8 @@ def camera_info(stamp: int, camera: Camera) -> Any:
         header=header(stamp),
         height=camera.height,
         width=camera.width,
-        distortion_model="plumb_bob",
-        d=np.zeros(5),
+        distortion_model=camera.distortion_model or "plumb_bob",
+        d=np.array(camera.distortion or (0,) * 5, float),
         k=camera.K.astype(float).ravel(),
         r=np.eye(3).ravel(),
         p=np.column_stack([camera.K, np.zeros(3)]).ravel(),
@@ -92,6 +99,10 @@ def compressed(stamp: int, image_format: str, data: Array) -> Any:
     )
 
 
+def serialised(content: Any) -> bytes:
+    return bytes(TYPES.serialize_cdr(content, content.__msgtype__))
+
+
 class RouteBag:
     def __init__(self, path: Path, jpeg_quality: int = 92) -> None:
         self._writer = Writer(path, version=8, storage_plugin=StoragePlugin.MCAP)
@@ -105,8 +116,8 @@ class RouteBag:
     def __exit__(self, *_: object) -> None:
         self._writer.close()
 
-    def add(self, frame: Frame, truth: Array | None = None) -> None:
-        """A frame with its TF and, if it has them, calibration, depth and true mask."""
+    def add(self, frame: Frame, truth: Array | None = None, people: Array | None = None) -> None:
+        """A frame with its TF and, if it has them, calibration, depth and true masks."""
         stamp = frame.stamp
         if "/tf_static" not in self._connections:
             self.write("/tf_static", stamp, transform(stamp, "base_link", CAMERA_FRAME, MOUNT))
@@ -118,8 +129,9 @@ class RouteBag:
             png = _png(np.rint(frame.depth * 1000).astype(np.uint16))
             data = np.concatenate([np.zeros(12, np.uint8), png])  # The header is unused for 16UC1.
             self.write(DEPTH, stamp, compressed(stamp, "16UC1; compressedDepth png", data))
-        if truth is not None:
-            self.write(TRUTH, stamp, compressed(stamp, "png", _png(truth)))
+        for topic, mask in ((TRUTH, truth), (PEOPLE, people)):
+            if mask is not None:
+                self.write(topic, stamp, compressed(stamp, "png", _png(mask)))
         bgr = cv2.cvtColor(frame.image, cv2.COLOR_RGB2BGR)
         jpeg = cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, self._quality])[1]
         self.write(IMAGE, stamp, compressed(stamp, "rgb8; jpeg compressed bgr8", jpeg))
@@ -131,7 +143,7 @@ class RouteBag:
             self._connections[topic] = self._writer.add_connection(
                 topic, kind, typestore=TYPES, offered_qos_profiles=profiles
             )
-        self._writer.write(self._connections[topic], time, TYPES.serialize_cdr(content, kind))
+        self._writer.write(self._connections[topic], time, serialised(content))
 
 
 def _png(pixels: Array) -> Array:

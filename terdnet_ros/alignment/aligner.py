@@ -1,0 +1,75 @@
+"""The warp between a keyframe and a live view: a plane, or parallax where that fits better."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from terdnet_ros.alignment.fitting import fit_epipolar, fit_rigid
+from terdnet_ros.alignment.matching import Matches
+from terdnet_ros.alignment.plane import MARGIN, PlaneSearch
+from terdnet_ros.alignment.prior import reported_motion
+from terdnet_ros.alignment.sweep import sweep
+from terdnet_ros.alignment.view import View
+from terdnet_ros.alignment.warp import Warp, depth_warp, estimated_warp, plane_warp
+from terdnet_ros.config import AlignmentMethod
+
+# The images confirm an alignment by this agreement, or by this many matches near its plane.
+_CONFIRMING_AGREEMENT = 0.35
+_CONFIRMING_COUNT, _CONFIRMING_SHARE, _NEAR_PLANE = 15, 0.25, 1.5
+_CHANCE_AGREEMENT = 0.15  # Unrelated images reach this much.
+# A camera that has moved leaves much of the image off any one plane. A moved object leaves little.
+_PARALLAX_SHARE, _OFF_PLANE = 0.3, 0.5
+# A sweep has the freedom to make unlike images agree a little, so it must reach more.
+_SWEEP_MARGIN, _MIN_SWEPT_AGREEMENT = 0.03, 0.5
+
+
+@dataclass(frozen=True, eq=False)
+class Alignment:
+    warp: Warp
+    agreement: float
+    confirmed: bool = True  # Whether the images themselves support it.
+
+
+def align(keyframe: View, live: View, method: AlignmentMethod = "parallax") -> Alignment:
+    search = PlaneSearch(keyframe, live)
+    if method == "none":
+        return Alignment(plane_warp(keyframe, live, search.still.motion), search.still.agreement)
+    matches = search.run()
+    plane, distances = search.best, matches.distances_from(search.best.motion, live)
+    if method == "parallax":
+        # True geometry also places removed objects, so depth may lose narrowly to a fitted plane.
+        margin = MARGIN if plane is search.still else -2 * MARGIN
+        measured = _by_depth(keyframe, live, matches)
+        if measured and measured.agreement > max(plane.agreement + margin, _CONFIRMING_AGREEMENT):
+            return measured
+        has_parallax = np.sum(distances > _OFF_PLANE) > _PARALLAX_SHARE * len(matches)
+        swept = _by_sweep(keyframe, live, matches) if has_parallax else None
+        if swept and swept.agreement > max(plane.agreement + _SWEEP_MARGIN, _MIN_SWEPT_AGREEMENT):
+            return swept
+    needed = max(_CONFIRMING_COUNT, _CONFIRMING_SHARE * len(matches))
+    confirmed = plane.agreement > _CONFIRMING_AGREEMENT or np.sum(distances < _NEAR_PLANE) >= needed
+    if not confirmed and (keyframe.pose is not None or plane.agreement < _CHANCE_AGREEMENT):
+        plane = search.expected
+    return Alignment(plane_warp(keyframe, live, plane.motion), plane.agreement, bool(confirmed))
+
+
+def _by_depth(keyframe: View, live: View, matches: Matches) -> Alignment | None:
+    if keyframe.pose is None or live.pose is None:
+        return None
+    if keyframe.nearness is None and live.nearness is None:
+        return None
+    motion = fit_rigid(matches, keyframe, live) or reported_motion(keyframe.pose, live.pose)
+    return _judged(keyframe, live, depth_warp(keyframe, live, motion))
+
+
+def _by_sweep(keyframe: View, live: View, matches: Matches) -> Alignment | None:
+    if (fit := fit_epipolar(matches, keyframe, live)) is None:
+        return None
+    motion, samples = fit
+    low, high = np.percentile(samples, [2, 98]).tolist()
+    nearness = sweep(keyframe, live, motion, low, high)
+    return _judged(keyframe, live, estimated_warp(keyframe, live, motion, nearness, high - low))
+
+
+def _judged(keyframe: View, live: View, warp: Warp) -> Alignment:
+    return Alignment(warp, keyframe.texture.agreement(warp.to_live.texture(live)))

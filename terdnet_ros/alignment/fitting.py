@@ -1,0 +1,110 @@
+"""Motions fitted to matches, of which many may be wrong."""
+
+from collections.abc import Iterator
+
+import cv2
+import numpy as np
+
+from terdnet_ros.alignment.matching import Matches
+from terdnet_ros.alignment.motion import Motion
+from terdnet_ros.alignment.view import View
+from terdnet_ros.frames import Array, sampled
+
+_MIN_MATCHES = 8
+# In pixels. A tight fit locks on to one plane. A loose one spreads the parallax over the image.
+_TIGHT, _LOOSE = 0.75, 3.0
+_MAX_AREA_RATIO = 3.0
+_TRIALS = 300
+_MIN_STILL = 0.5  # Share of the matches that epipolar geometry must explain.
+
+
+def fit_planes(matches: Matches, keyframe: View, live: View) -> Iterator[Motion]:
+    """Homographies, the simplest first."""
+    if len(matches) < _MIN_MATCHES:
+        return
+    source, target = _pixels(matches.keyframe, keyframe), _pixels(matches.live, live)
+    similarity, inliers = cv2.estimateAffinePartial2D(source, target, ransacReprojThreshold=2.0)
+    fits = [] if similarity is None else [(np.vstack([similarity, [0, 0, 1]]), inliers)]
+    fits += [
+        cv2.findHomography(source, target, cv2.USAC_DEFAULT, limit, maxIters=_TRIALS)
+        for limit in (_LOOSE, _TIGHT)
+    ]
+    for fit, inliers in fits:
+        if fit is not None and inliers.sum() >= _MIN_MATCHES:
+            motion = Motion.of_pixels(fit, keyframe, live)
+            if _is_plausible(motion.plane, keyframe):
+                yield motion
+
+
+def fit_rigid(matches: Matches, keyframe: View, live: View) -> Motion | None:
+    """The true motion of the camera, from the depth of either view."""
+    if keyframe.nearness is None:
+        back = fit_rigid(Matches(matches.live, matches.keyframe), live, keyframe)
+        return back and back.inverse()
+    if len(matches) < _MIN_MATCHES:
+        return None
+    pixels = keyframe.lens.project(matches.keyframe)[None]
+    points = matches.keyframe / sampled(keyframe.nearness, pixels, cv2.INTER_NEAREST).T
+    found, turn, step, inliers = cv2.solvePnPRansac(
+        points.astype(float),
+        _pixels(matches.live, live),
+        live.lens.K,
+        np.zeros(4),
+        reprojectionError=1.0,
+        flags=cv2.SOLVEPNP_SQPNP,
+    )
+    if not found or len(inliers) < _MIN_MATCHES:
+        return None
+    return Motion(cv2.Rodrigues(turn)[0], step[:, 0])
+
+
+def fit_epipolar(matches: Matches, keyframe: View, live: View) -> tuple[Motion, Array] | None:
+    """A mean plane and an epipole, and the nearness of each match that a still scene explains.
+
+    The epipole is scaled so that nearness is parallax in pixels, for a typical ray.
+    """
+    if len(matches) < 2 * _MIN_MATCHES:
+        return None
+    source, target = _pixels(matches.keyframe, keyframe), _pixels(matches.live, live)
+    fundamental, inliers = cv2.findFundamentalMat(
+        source, target, cv2.USAC_ACCURATE, 0.5, 0.999, _TRIALS
+    )
+    if fundamental is None or inliers.sum() < max(2 * _MIN_MATCHES, _MIN_STILL * len(matches)):
+        return None
+    still = matches[inliers[:, 0] > 0]
+    essential = live.lens.K.T @ fundamental @ keyframe.lens.K
+    epipole = np.linalg.svd(essential)[0][:, 2]
+    plane = np.cross(epipole, essential.T).T
+    tilt = np.linalg.lstsq(still.keyframe, _nearness(still, Motion(plane, epipole)), rcond=None)[0]
+    plane += np.outer(epipole, tilt)
+    plane /= np.median(still.keyframe @ plane[2])
+    rays = live.lens.rays[::8, ::8]
+    epipole /= live.lens.focal * np.linalg.norm(epipole - epipole[2] * rays, axis=-1).mean()
+    if not _is_plausible(plane, keyframe):
+        return None
+    motion = Motion(plane, epipole)
+    return motion, _nearness(still, motion)
+
+
+def _nearness(matches: Matches, motion: Motion) -> Array:
+    towards = np.cross(matches.live, motion.epipole)
+    off_plane: Array = np.cross(matches.live, matches.keyframe @ motion.plane.T)
+    # The floor keeps a match beside the epipole, which says nothing of nearness, near zero.
+    lengths = np.square(towards).sum(axis=1)
+    return -(off_plane * towards).sum(axis=1) / np.maximum(lengths, 1e-3 * lengths.mean())
+
+
+def _pixels(rays: Array, view: View) -> Array:
+    """As a lens without distortion would give them."""
+    return rays @ view.lens.K[:2].T
+
+
+def _is_plausible(plane: Array, keyframe: View) -> bool:
+    """No corner is mirrored, or grown or shrunk by more than a revisit could.
+
+    Areas are solid angles, so that a turn changes none, however wide the lens.
+    """
+    corners = keyframe.lens.rays[[0, 0, -1, -1], [0, -1, 0, -1]]
+    growth = np.linalg.norm(corners, axis=1) / np.linalg.norm(corners @ plane.T, axis=1)
+    area_ratios = cv2.determinant(plane) * growth**3
+    return bool(np.all((area_ratios > 1 / _MAX_AREA_RATIO) & (area_ratios < _MAX_AREA_RATIO)))

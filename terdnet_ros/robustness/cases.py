@@ -1,0 +1,119 @@
+"""The pairs that the test perturbs: from folders of images, or from a bag and its map."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TypeVar
+
+import cv2
+import numpy as np
+
+from terdnet_ros.alignment.view import View
+from terdnet_ros.config import Config
+from terdnet_ros.errors import InputError
+from terdnet_ros.frames import Array, Frame, Match, size_of
+from terdnet_ros.mapping.chooser import KeyframeChooser
+from terdnet_ros.mapping.keyframe_map import KeyframeMap
+from terdnet_ros.patrol import record_or_match
+from terdnet_ros.robustness.settings import RobustnessConfig
+from terdnet_ros.sources.bag import Bag
+from terdnet_ros.sources.bag_frames import bag_frames
+from terdnet_ros.sources.bag_topics import given_topic, with_topics_of
+from terdnet_ros.sources.image_files import read_rgb
+from terdnet_ros.sources.messages import IMAGE_TYPES, decode_image, stamp_of
+from terdnet_ros.sources.pairs import labelled_sets, read_mask
+from terdnet_ros.sources.route_bag import TRUTH
+
+Item = TypeVar("Item")
+_FRAMES_OF_A_BAG = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    set_name: str
+    t0: Frame
+    t1: Frame
+    truth: Array | None = None  # None: score agreement with the unperturbed mask.
+    ignore: Array | None = None
+
+
+def load_cases(config: RobustnessConfig) -> Iterator[Case]:
+    """Where any case has a true change, those without one are left out: they have no F1."""
+    path = config.dataset
+    if path is None or not path.exists():
+        raise InputError(f"There is no bag or folder of pairs at '{path or ''}'.")
+    if path.is_file() or (path / "metadata.yaml").exists():
+        return _of_bag(path, config)
+    if config.map_path:
+        raise InputError(f"{path} is not a bag, so it cannot be tested against a map.")
+    return _of_pairs(path, config.cases)
+
+
+def _of_pairs(root: Path, count: int) -> Iterator[Case]:
+    sets = labelled_sets(root, need_masks=False)
+    pairs = [(name, pair) for name, in_set in sets.items() for pair in in_set]
+    changed = [(name, pair) for name, pair in pairs if pair.mask and read_mask(pair.mask).any()]
+    for name, pair in _spread(changed or pairs, count or len(pairs)):
+        t0, t1 = (Frame(0, read_rgb(path), np.eye(4)) for path in (pair.t0, pair.t1))
+        truth, ignore = (
+            read_mask(path, size_of(t1.image)) if path and changed else None
+            for path in (pair.mask, pair.ignore)
+        )
+        yield Case(name, t0, t1, truth, ignore)
+
+
+def _of_bag(path: Path, config: RobustnessConfig) -> Iterator[Case]:
+    with Bag(path) as bag, TemporaryDirectory() as own_map:
+        mode = "detect" if config.map_path else "auto"
+        update = {"mode": mode, "map_path": config.map_path or Path(own_map)}
+        route = with_topics_of(bag, config.model_copy(update=update))
+        truth_topic = given_topic(config.truth, "truth", bag.topics(*IMAGE_TYPES)) or TRUTH
+        truths = _times_of_change(bag, truth_topic)
+        with closing(KeyframeMap(route)) as keyframes:
+            revisits = _revisits(bag, route, keyframes)
+            changed = [index for index, (stamp, _) in revisits.items() if stamp in truths]
+            chosen = _spread(changed or list(revisits), config.cases or _FRAMES_OF_A_BAG)
+            chooser = KeyframeChooser(keyframes)
+            for index, frame in enumerate(islice(bag_frames(bag, route), chosen[-1] + 1)):
+                if index in chosen and isinstance(frame, Frame):
+                    match = chooser.choose(View.of_frame(frame), revisits[index][1])
+                    truth = _mask(bag, truth_topic, truths[frame.stamp], frame) if changed else None
+                    yield Case(path.name, keyframes.store.load(match.keyframe_id), frame, truth)
+
+
+def _revisits(
+    bag: Bag, route: Config, keyframes: KeyframeMap
+) -> dict[int, tuple[int, list[Match]]]:
+    """The stamp and the keyframes in reach of each frame that has any, by its number."""
+    revisits = {}
+    for index, frame in enumerate(bag_frames(bag, route)):
+        if isinstance(frame, Frame):
+            found = record_or_match(keyframes, frame, route.mode)
+            if isinstance(found, list):
+                revisits[index] = frame.stamp, found
+    if not revisits:
+        raise InputError(
+            f"No frame of {bag.path} is near a keyframe. Give the map of its route, "
+            "or a bag that passes some place twice."
+        )
+    return revisits
+
+
+def _times_of_change(bag: Bag, topic: str) -> dict[int, int]:
+    """When each mask that is not empty was recorded, by its stamp."""
+    return {stamp_of(m): time for _, time, m in bag.messages([topic]) if decode_image(m).any()}
+
+
+def _mask(bag: Bag, topic: str, time: int, frame: Frame) -> Array:
+    recorded = (message for _, _, message in bag.messages([topic], time))
+    level = decode_image(next(m for m in recorded if stamp_of(m) == frame.stamp)).max(axis=2)
+    level = cv2.resize(level, size_of(frame.image), interpolation=cv2.INTER_NEAREST_EXACT)
+    return level > level.max() // 2
+
+
+def _spread(items: Sequence[Item], count: int) -> list[Item]:
+    count = min(count, len(items))
+    return [items[int((index + 0.5) * len(items) / count)] for index in range(count)]

@@ -1,0 +1,71 @@
+"""What this package's launch files share."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from ament_index_python.packages import get_package_share_directory
+from launch import LaunchContext
+from launch.actions import DeclareLaunchArgument, Shutdown
+from launch_ros.actions import Node
+from launch_ros.parameter_descriptions import ParameterValue
+
+from terdnet_ros.config import Settings, read_settings
+
+SHARE = Path(get_package_share_directory("terdnet_ros"))
+_UNSET = "(from params_file)"
+
+
+def arguments_for(kind: type[Settings], names: Iterable[str]) -> list[DeclareLaunchArgument]:
+    fields = kind.model_fields
+    return [
+        DeclareLaunchArgument(name, default_value=_UNSET, description=fields[name].description)
+        for name in names
+    ]
+
+
+def given_settings(context: LaunchContext, names: Iterable[str]) -> dict[str, Any]:
+    """The values in params_file, overridden by the arguments."""
+    arguments = context.launch_configurations
+    # Read here, because ROS silently skips a file that is missing or names another node.
+    file = arguments["params_file"]
+    values = read_settings(Path(file).expanduser()) if file else {}
+    return values | {name: arguments[name] for name in names if arguments[name] != _UNSET}
+
+
+def node(
+    executable: str,
+    namespace: str,
+    settings: Mapping[str, Any],
+    *,
+    use_sim_time: bool = False,
+    ends_launch: bool = False,
+) -> Node:
+    """If it fails, the launch ends and exits non-zero."""
+
+    def on_exit(event: Any, context: LaunchContext) -> list[Shutdown]:
+        if event.returncode and not context.is_shutdown:
+            # An exception is the only way to set the exit status of `ros2 launch`.
+            raise RuntimeError(f"{executable} failed; the reason is above.")
+        return [Shutdown(reason=f"{executable} has finished")] if ends_launch else []
+
+    # As text, which the node converts, so that a map named 2027 does not become a number.
+    texts = {name: ParameterValue(str(value), value_type=str) for name, value in settings.items()}
+    return Node(
+        package="terdnet_ros",
+        executable=executable,
+        namespace=namespace,
+        parameters=[texts, {"use_sim_time": use_sim_time}],
+        additional_env=_large_image_profile(),
+        output="screen",
+        on_exit=on_exit,
+    )
+
+
+def _large_image_profile() -> dict[str, str]:
+    has_own = {"FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_DEFAULT_PROFILES_FILE"} & set(os.environ)
+    # The profile's UDP transport would undo ROS_LOCALHOST_ONLY.
+    if has_own or os.environ.get("ROS_LOCALHOST_ONLY") == "1":
+        return {}
+    return {"FASTRTPS_DEFAULT_PROFILES_FILE": str(SHARE / "config" / "fastdds_large_images.xml")}

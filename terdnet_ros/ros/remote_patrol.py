@@ -1,0 +1,90 @@
+"""A running scd_node, used like a Patrol: a frame goes out, and its result comes back."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+from cv_bridge import CvBridge
+from geometry_msgs.msg import PoseStamped
+from rclpy.executors import Executor
+from rclpy.node import Node
+from rclpy.time import Time
+from sensor_msgs.msg import CameraInfo, Image
+
+from terdnet_ros import msg
+from terdnet_ros.errors import TerdnetError
+from terdnet_ros.frames import Change, Frame, Result, Status
+from terdnet_ros.sources import route_bag
+from terdnet_ros.sources.messages import Message, decode_image, stamp_of
+
+_START_TIMEOUT = 1800.0  # A first start downloads the encoder.
+_FRAME_TIMEOUT = 300.0
+_QUEUE = 10
+# What the node needs to listen to a RemotePatrol. The topics are in its own namespace.
+INPUT_SETTINGS = {
+    "image_topic": "image",
+    "pose_topic": "pose",
+    "pose_frame": route_bag.CAMERA_FRAME,
+    "pose_wait": 10.0,
+}
+
+
+class RemotePatrol:
+    def __init__(self, node: Node, executor: Executor, namespace: str) -> None:
+        self._executor, self._namespace, self._bridge = executor, namespace, CvBridge()
+        self._heard: dict[str, Message] = {}
+        inputs = {"camera_info": CameraInfo, "image": Image, "pose": PoseStamped}
+        self._publishers = {
+            topic: node.create_publisher(kind, f"{namespace}/{topic}", _QUEUE)
+            for topic, kind in inputs.items()
+        }
+        outputs = {"result": msg.Result, "change_mask": Image, "valid_mask": Image}
+        self._subscriptions = [
+            node.create_subscription(
+                kind, f"{namespace}/{topic}", partial(self._heard.__setitem__, topic), _QUEUE
+            )
+            for topic, kind in outputs.items()
+        ]
+        self._node = node
+
+    def wait_until_ready(self) -> None:
+        self._wait(
+            lambda: (
+                all(p.get_subscription_count() for p in self._publishers.values())
+                and all(self._node.count_publishers(s.topic_name) for s in self._subscriptions)
+            ),
+            _START_TIMEOUT,
+        )
+
+    def process(self, frame: Frame) -> Result:
+        if frame.camera is not None:
+            self._send("camera_info", route_bag.camera_info(frame.stamp, frame.camera))
+        image = self._bridge.cv2_to_imgmsg(np.ascontiguousarray(frame.image), "rgb8")
+        image.header.stamp = Time(nanoseconds=frame.stamp).to_msg()
+        image.header.frame_id = route_bag.CAMERA_FRAME
+        self._publishers["image"].publish(image)
+        # The node waits for the pose, so sending it last lets the calibration arrive in time.
+        self._send("pose", route_bag.pose_stamped(frame.stamp, frame.pose))
+        result = self._answer("result", frame)
+        status, change = Status(result.status), None
+        if status is Status.COMPARED:
+            masks = [self._answer(topic, frame) for topic in ("change_mask", "valid_mask")]
+            mask, valid = (decode_image(mask)[..., 0].copy() for mask in masks)
+            change = Change(mask, valid, ())
+        return Result(frame.stamp, status, result.detail, change=change)
+
+    def _send(self, topic: str, message: Message) -> None:
+        self._publishers[topic].publish(route_bag.serialised(message))
+
+    def _answer(self, topic: str, frame: Frame) -> Message:
+        heard = self._heard
+        self._wait(lambda: topic in heard and stamp_of(heard[topic]) == frame.stamp, _FRAME_TIMEOUT)
+        return heard[topic]
+
+    def _wait(self, condition: Callable[[], bool], seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while not condition():
+            if time.monotonic() > deadline:
+                raise TerdnetError(f"The node in '{self._namespace}' does not answer.")
+            self._executor.spin_once(timeout_sec=0.05)

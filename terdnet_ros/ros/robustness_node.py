@@ -1,0 +1,64 @@
+"""Runs the misalignment test against two scd_nodes, one of which does not align."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from cv_bridge import CvBridge
+from rclpy.executors import SingleThreadedExecutor
+from rclpy.node import Node
+from sensor_msgs.msg import Image
+
+from terdnet_ros.frames import Array
+from terdnet_ros.robustness.cases import Case, load_cases
+from terdnet_ros.robustness.scenario import as_markdown, check_retention, run_scenario
+from terdnet_ros.robustness.settings import RobustnessConfig
+from terdnet_ros.robustness.trial import Trial, subject_settings
+from terdnet_ros.ros.parameters import declare_config
+from terdnet_ros.ros.remote_patrol import INPUT_SETTINGS, RemotePatrol
+
+NAMESPACE = "robustness"
+_SUBJECTS = {True: "aligned", False: "unaligned"}
+
+
+def subject_nodes(config: RobustnessConfig, scratch: Path) -> dict[str, dict[str, Any]]:
+    """The parameters of the two scd_nodes, by their namespaces below this node's."""
+    return {
+        name: subject_settings(config, scratch / name, aligned=aligned) | INPUT_SETTINGS
+        for aligned, name in _SUBJECTS.items()
+    }
+
+
+class RobustnessNode(Node):
+    def __init__(self) -> None:
+        super().__init__(
+            "robustness_node",
+            namespace=NAMESPACE,
+            automatically_declare_parameters_from_overrides=True,
+        )
+        self._views = [self.create_publisher(Image, topic, 1) for topic in ("t0", "t1")]
+
+    def run(self) -> None:
+        config = declare_config(self, RobustnessConfig)
+        cases = load_cases(config)
+        executor = SingleThreadedExecutor()
+        executor.add_node(self)
+        patrols = {key: RemotePatrol(self, executor, name) for key, name in _SUBJECTS.items()}
+        for patrol in patrols.values():
+            patrol.wait_until_ready()
+        subjects = {aligned: patrol.process for aligned, patrol in patrols.items()}
+        trial = Trial(subjects, config.pixels, self._show)
+        rows = run_scenario(config, self._announced(cases), trial)
+        self.get_logger().info(f"Results in {config.out.resolve()}\n{as_markdown(rows)}")
+        check_retention(rows, config.min_retention)
+
+    def _announced(self, cases: Iterator[Case]) -> Iterator[Case]:
+        for number, case in enumerate(cases, start=1):
+            self.get_logger().info(f"Case {number}, of {case.set_name}")
+            yield case
+
+    def _show(self, *images: Array) -> None:
+        for publisher, image in zip(self._views, images, strict=True):
+            view = CvBridge().cv2_to_imgmsg(image, "rgb8")
+            view.header.stamp, view.header.frame_id = self.get_clock().now().to_msg(), "map"
+            publisher.publish(view)

@@ -1,0 +1,1 @@
+"""Rendered routes with true masks."""

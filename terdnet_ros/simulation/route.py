@@ -1,0 +1,107 @@
+"""Two laps of a simulated site, as a robot's camera and localisation would report them."""
+
+import json
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.random import Generator
+from scipy.spatial.transform import Rotation
+
+from terdnet_ros.alignment.lens import Lens
+from terdnet_ros.frames import NANOSECONDS, Array, Camera, Frame
+from terdnet_ros.mapping.trajectory import pose_matrix
+from terdnet_ros.simulation.plan import RoutePlan
+from terdnet_ros.simulation.renderer import Renderer
+from terdnet_ros.simulation.site import Site
+from terdnet_ros.sources.route_bag import MOUNT, RouteBag
+
+_SIZE = (640, 480)
+_START = 1_800_000_000 * NANOSECONDS
+_PITCH = np.radians(6)
+_DEPTH_RANGE = 20.0
+_SENSOR_NOISE = {"day": 1.0, "evening": 1.5, "night": 3.0}
+
+
+@dataclass(frozen=True, eq=False)
+class Shot:
+    frame: Frame  # Its pose has the plan's error.
+    true_pose: Array
+    changed: Array  # uint8: what differs from the first lap. People are no change.
+    people: Array
+
+
+class Route:
+    """Frames are numbered through both laps. Close it, or use `contextlib.closing`."""
+
+    def __init__(self, plan: RoutePlan) -> None:
+        self.plan, self.site = plan, Site(plan)
+        self.frames_per_lap = round(self.site.loop.length / plan.step)
+        self._camera = _camera(plan)
+        self._renderer = Renderer(self.site, Lens.of(self._camera, _SIZE))
+
+    def true_pose(self, index: int) -> Array:
+        """The second lap's frames fall between those of the first."""
+        lap, loop = index // self.frames_per_lap, self.site.loop
+        side, glance = lap * self.plan.random("lap").choice([-1, 1], 2)
+        travelled = (index + 0.3 * lap) * loop.length / self.frames_per_lap
+        position, heading = loop.at(travelled, side * self.plan.offset)
+        heading += glance * np.radians(self.plan.turn)
+        return pose_matrix(position, Rotation.from_euler("ZY", [heading, _PITCH])) @ MOUNT
+
+    def shot(self, index: int) -> Shot:
+        plan, lap, pose = self.plan, index // self.frames_per_lap, self.true_pose(index)
+        rng, seconds = plan.random(f"frame {index}"), self.seconds(index)
+        reported = pose @ pose_matrix(
+            plan.pose_error * _direction(rng),
+            Rotation.from_rotvec(plan.pose_angle_error * _direction(rng), degrees=True),
+        )
+        lighting, people = plan.lighting if lap else "day", self.site.people_at(seconds)
+        image = self._renderer.colour(pose, lap, people, lighting)
+        grain = rng.normal(0, _SENSOR_NOISE[lighting], image.shape)
+        image = np.rint(image + grain).clip(0, 255).astype(np.uint8)
+
+        deserted = self._renderer.depth(pose, lap)
+        depth = self._renderer.depth(pose, lap, people) if people else deserted
+        first = self._renderer.depth(pose, 0) if lap else deserted
+        on_people = depth < deserted - 1e-3
+        changed = (np.abs(deserted - first) > 1e-3) & ~on_people
+        # Centimetre steps compress to a third of the size.
+        measured = np.where(depth < _DEPTH_RANGE, depth.round(2), 0)
+        frame = Frame(
+            _START + round(seconds * NANOSECONDS), image, reported, self._camera, measured
+        )
+        return Shot(frame, pose, np.uint8(255) * changed, np.uint8(255) * on_people)
+
+    def seconds(self, index: int) -> float:
+        return round(index * self.plan.step / self.plan.speed, 6)
+
+    def write(self, out: Path, track: Callable[[range], Iterable[int]]) -> None:
+        """A bag in the folder `out`, with `truth.json` beside its files."""
+        with RouteBag(out, jpeg_quality=80) as bag:
+            for index in track(range(2 * self.frames_per_lap)):
+                shot = self.shot(index)
+                bag.add(shot.frame, shot.changed, shot.people if self.site.people else None)
+        truth = {
+            "plan": self.plan.model_dump(mode="json"),
+            "second_lap_starts": self.seconds(self.frames_per_lap),
+            "objects": [loose.summary() for loose in self.site.objects],
+        }
+        (out / "truth.json").write_text(json.dumps(truth, indent=2) + "\n")
+
+    def close(self) -> None:
+        self._renderer.close()
+
+
+def _camera(plan: RoutePlan) -> Camera:
+    (width, height), half_field = _SIZE, np.radians(plan.field_of_view) / 2
+    is_fisheye = plan.lens == "fisheye"
+    focal = width / 2 / (half_field if is_fisheye else np.tan(half_field))
+    K = np.array([[focal, 0, (width - 1) / 2], [0, focal, (height - 1) / 2], [0, 0, 1]])
+    return Camera(*_SIZE, K, "equidistant", (0.0,) * 4) if is_fisheye else Camera(*_SIZE, K)
+
+
+def _direction(rng: Generator) -> Array:
+    vector = rng.normal(size=3)
+    return vector / np.linalg.norm(vector)
