@@ -95,6 +95,12 @@ class Change:
     valid: Array
     regions: tuple[Region, ...]
 
+    @classmethod
+    def unseen(cls, image: Array) -> "Change":
+        """For scoring a frame that was not compared: no pixel is valid."""
+        nothing = np.zeros(image.shape[:2], np.uint8)
+        return cls(nothing, nothing, ())
+
     @property
     def changed_fraction(self) -> float:
         return np.count_nonzero(self.mask) / self.mask.size

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from samples import CAMERA, noise, pose, room, with_carton
+from samples import CAMERA, noise, pose, poses, room, with_carton
 from terdnet_ros.alignment.aligner import align
 from terdnet_ros.alignment.fill import fill_smoothly
 from terdnet_ros.alignment.lens import Lens, pixel_grid
@@ -132,3 +132,42 @@ def test_filling_keeps_known_values_and_stays_within_their_range(seed, rows, col
     filled = fill_smoothly(np.where(known, values, np.float32("nan")), known)
     np.testing.assert_allclose(filled[known], values[known], atol=1e-5)
     assert values[known].min() - 1e-4 <= filled.min() <= filled.max() <= values[known].max() + 1e-4
+
+
+def test_a_keyframe_without_calibration_takes_the_live_lens():
+    camera = Camera(*SIZE, CAMERA.K, "plumb_bob", (-0.2, 0.05, 0, 0, 0))
+    plain, calibrated = View.of(room()), View.of(room(), camera, pose())
+    for views in ((plain, calibrated), (calibrated, plain)):
+        assert np.abs(to_live(align(*views)).places - GRID).max() < 0.5
+
+
+def odd_image(kind, size, shift):
+    x, y = np.moveaxis(pixel_grid(size) + shift, 2, 0)
+    plain = {"stripes": x // 9 % 2, "checks": (x // 12 + y // 12) % 2, "line": abs(y - 20) < 2}
+    if kind in plain:
+        return np.dstack([200 * plain[kind]] * 3).astype(np.uint8)
+    return np.roll(cv2.resize(room(), size), shift, axis=1)
+
+
+@pytest.mark.filterwarnings("error")
+@settings(max_examples=60)
+@given(
+    st.sampled_from(["stripes", "checks", "line", "room", "room"]),
+    st.sampled_from([(640, 480), (33, 33), (2000, 40), (90, 400)]),
+    st.integers(0, 30),
+    st.sampled_from([("", ()), ("equidistant", (0,) * 4), ("plumb_bob", (-9, 0, 1, 0, 0))]),
+    st.sampled_from([0.05, 0.3, 1, 30]),
+    st.sampled_from([None, 0, 0.11, 3, 6e4, np.inf, np.nan]),
+    st.one_of(st.just(pose(0.3)), poses),
+)
+def test_no_odd_input_breaks_alignment(kind, size, shift, lens, focal, metres, live_pose):
+    K = np.array([[focal * size[0], 0, size[0] / 2], [0, focal * size[0], size[1] / 2], [0, 0, 1]])
+    depth = None if metres is None else np.full(size[::-1], metres, np.float32)
+    keyframe, live = (
+        View.of(odd_image(kind, size, moved), Camera(*size, K, *lens), where, depth)
+        for moved, where in ((0, pose()), (shift, live_pose))
+    )
+    alignment = align(keyframe, live)
+    assert -1 <= alignment.agreement <= 1.001
+    for lookup in (alignment.warp.to_live, alignment.warp.to_keyframe):
+        assert np.isfinite(lookup.places).all()

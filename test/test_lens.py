@@ -46,3 +46,9 @@ def test_resampling_maps_outer_edges_to_outer_edges(source, target):
     edges = np.array([[[-0.5, -0.5], np.subtract(source, 0.5)]])
     moved = cv2.perspectiveTransform(edges, resampling(source, target))[0]
     np.testing.assert_allclose(moved, [[-0.5, -0.5], np.subtract(target, 0.5)], atol=1e-2)
+
+
+def test_a_fisheye_is_used_as_far_as_it_looks_forwards():
+    wide = np.array([[22.0, 0, 32], [0, 22, 24], [0, 0, 1]])
+    covered = Lens.of(Camera(*SIZE, wide, "equidistant", (0,) * 4), SIZE).covered
+    assert (covered[24].all(), covered[0, 0]) == (True, False)

@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 from contextlib import closing
 from ctypes.util import find_library
 
@@ -108,3 +110,9 @@ def test_the_command_writes_a_bag_with_its_truth(tmp_path, terdnet):
     assert [o["before"] for o in truth["objects"] if o["change"] == "added"] == [None]
     status, printed = terdnet("simulate", out)
     assert (status, "exists" in printed) == (1, True)
+
+
+@renders
+def test_a_program_may_load_the_network_after_the_simulator():
+    program = "import terdnet_ros.simulation.route, terdnet_ros.detection.detector"
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0

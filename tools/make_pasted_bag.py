@@ -1,14 +1,15 @@
 """Turns a 7-Scenes sequence into a two-lap bag: even frames, then odd ones with a carton added."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import cv2
 import numpy as np
 import typer
 
-from terdnet_ros.frames import NANOSECONDS, Array, Camera, Frame, size_of
+from route_folders import read_route
+from terdnet_ros.frames import NANOSECONDS, Array, Frame, size_of
 from terdnet_ros.simulation.textures import carton_face
-from terdnet_ros.sources.image_files import read_rgb
 from terdnet_ros.sources.route_bag import RouteBag
 
 
@@ -36,18 +37,15 @@ def paste(frame: Frame, K: Array, face: Array, placement: Array) -> Array:
 
 def main(route: Path, out: Path, anchor: int = 0, distance: float = 1.2, side: float = 0.3) -> None:
     """The carton stands `distance` metres in front of frame number `anchor` of the folder."""
-    images = sorted(route.glob("*.color.*"))
-    poses = [np.loadtxt(route / f"{path.name.split('.')[0]}.pose.txt") for path in images]
-    K = np.loadtxt(route / "camera-intrinsics.txt")
+    frames = read_route(route)
     face = carton_face(np.random.default_rng(0), (170, 125, 80))
-    placement = carton_in_front_of(poses[anchor], distance, side, len(face))
-    order = [*range(0, len(images), 2), *range(1, len(images), 2)]
+    placement = carton_in_front_of(frames[anchor].pose, distance, side, len(face))
     with RouteBag(out) as bag:
-        for tick, index in enumerate(order, start=1):
-            image = read_rgb(images[index])
-            frame = Frame(tick * NANOSECONDS, image, poses[index], Camera(*size_of(image), K))
-            unchanged = np.zeros(image.shape[:2], np.uint8)
-            bag.add(frame, paste(frame, K, face, placement) if index % 2 else unchanged)
+        for tick, frame in enumerate([*frames[::2], *frames[1::2]], start=1):
+            truth = np.zeros(frame.image.shape[:2], np.uint8)
+            if frame.camera is not None and tick > len(frames[::2]):
+                truth = paste(frame, frame.camera.K, face, placement)
+            bag.add(replace(frame, stamp=tick * NANOSECONDS), truth)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """The warp between a keyframe and a live view: a plane, or parallax where that fits better."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from terdnet_ros.config import AlignmentMethod
 _CONFIRMING_AGREEMENT = 0.35
 _CONFIRMING_COUNT, _CONFIRMING_SHARE, _NEAR_PLANE = 15, 0.25, 1.5
 _CHANCE_AGREEMENT = 0.15  # Unrelated images reach this much.
+_MIN_KEPT_BY_DEPTH = 0.75  # Of the plane's agreement. Wrong depth would hide much more.
 # A camera that has moved leaves much of the image off any one plane. A moved object leaves little.
 _PARALLAX_SHARE, _OFF_PLANE = 0.3, 0.5
 # A sweep has the freedom to make unlike images agree a little, so it must reach more.
@@ -31,23 +32,23 @@ class Alignment:
 
 
 def align(keyframe: View, live: View, method: AlignmentMethod = "parallax") -> Alignment:
+    keyframe = keyframe.with_lens_to_suit(live)
     search = PlaneSearch(keyframe, live)
     if method == "none":
         return Alignment(plane_warp(keyframe, live, search.still.motion), search.still.agreement)
     matches = search.run()
     plane, distances = search.best, matches.distances_from(search.best.motion, live)
+    needed = max(_CONFIRMING_COUNT, _CONFIRMING_SHARE * len(matches))
+    confirmed = plane.agreement > _CONFIRMING_AGREEMENT or np.sum(distances < _NEAR_PLANE) >= needed
     if method == "parallax":
-        # True geometry also places removed objects, so depth may lose narrowly to a fitted plane.
-        margin = MARGIN if plane is search.still else -2 * MARGIN
         measured = _by_depth(keyframe, live, matches)
-        if measured and measured.agreement > max(plane.agreement + margin, _CONFIRMING_AGREEMENT):
+        is_supported = measured and (confirmed or measured.agreement > _CONFIRMING_AGREEMENT)
+        if measured and is_supported and _beats_plane(measured, search, keyframe, live):
             return measured
         has_parallax = np.sum(distances > _OFF_PLANE) > _PARALLAX_SHARE * len(matches)
         swept = _by_sweep(keyframe, live, matches) if has_parallax else None
         if swept and swept.agreement > max(plane.agreement + _SWEEP_MARGIN, _MIN_SWEPT_AGREEMENT):
             return swept
-    needed = max(_CONFIRMING_COUNT, _CONFIRMING_SHARE * len(matches))
-    confirmed = plane.agreement > _CONFIRMING_AGREEMENT or np.sum(distances < _NEAR_PLANE) >= needed
     if not confirmed and (keyframe.pose is not None or plane.agreement < _CHANCE_AGREEMENT):
         plane = search.expected
     return Alignment(plane_warp(keyframe, live, plane.motion), plane.agreement, bool(confirmed))
@@ -60,6 +61,17 @@ def _by_depth(keyframe: View, live: View, matches: Matches) -> Alignment | None:
         return None
     motion = fit_rigid(matches, keyframe, live) or reported_motion(keyframe.pose, live.pose)
     return _judged(keyframe, live, depth_warp(keyframe, live, motion))
+
+
+def _beats_plane(measured: Alignment, search: PlaneSearch, keyframe: View, live: View) -> bool:
+    """Depth hides what is occluded, so the plane is judged without those pixels too."""
+    plane = search.best
+    if measured.agreement < _MIN_KEPT_BY_DEPTH * plane.agreement:
+        return False
+    rival = replace(plane.to_live, visible=plane.to_live.visible & measured.warp.to_live.visible)
+    # True geometry also places removed objects, so it may lose narrowly to a fitted plane.
+    margin = MARGIN if plane is search.still else -2 * MARGIN
+    return measured.agreement > keyframe.texture.agreement(rival.texture(live)) + margin
 
 
 def _by_sweep(keyframe: View, live: View, matches: Matches) -> Alignment | None:

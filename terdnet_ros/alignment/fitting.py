@@ -1,6 +1,8 @@
 """Motions fitted to matches, of which many may be wrong."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
+from functools import wraps
+from typing import TypeVar
 
 import cv2
 import numpy as np
@@ -18,10 +20,28 @@ _TRIALS = 300
 _MIN_STILL = 0.5  # Share of the matches that epipolar geometry must explain.
 
 
-def fit_planes(matches: Matches, keyframe: View, live: View) -> Iterator[Motion]:
+Fit = TypeVar("Fit")
+Fitter = Callable[[Matches, View, View], Fit | None]
+
+
+def _none_if_degenerate(fit: Fitter[Fit]) -> Fitter[Fit]:
+    """OpenCV's estimators raise on some matches that lie on a line or in a clump."""
+
+    @wraps(fit)
+    def guarded(matches: Matches, keyframe: View, live: View) -> Fit | None:
+        try:
+            return fit(matches, keyframe, live)
+        except cv2.error:
+            return None
+
+    return guarded
+
+
+@_none_if_degenerate
+def fit_planes(matches: Matches, keyframe: View, live: View) -> list[Motion] | None:
     """Homographies, the simplest first."""
     if len(matches) < _MIN_MATCHES:
-        return
+        return None
     source, target = _pixels(matches.keyframe, keyframe), _pixels(matches.live, live)
     similarity, inliers = cv2.estimateAffinePartial2D(source, target, ransacReprojThreshold=2.0)
     fits = [] if similarity is None else [(np.vstack([similarity, [0, 0, 1]]), inliers)]
@@ -29,13 +49,12 @@ def fit_planes(matches: Matches, keyframe: View, live: View) -> Iterator[Motion]
         cv2.findHomography(source, target, cv2.USAC_DEFAULT, limit, maxIters=_TRIALS)
         for limit in (_LOOSE, _TIGHT)
     ]
-    for fit, inliers in fits:
-        if fit is not None and inliers.sum() >= _MIN_MATCHES:
-            motion = Motion.of_pixels(fit, keyframe, live)
-            if _is_plausible(motion.plane, keyframe):
-                yield motion
+    supported = (fit for fit, inliers in fits if fit is not None and inliers.sum() >= _MIN_MATCHES)
+    motions = (Motion.of_pixels(fit, keyframe, live) for fit in supported)
+    return [motion for motion in motions if _is_plausible(motion.plane, keyframe)]
 
 
+@_none_if_degenerate
 def fit_rigid(matches: Matches, keyframe: View, live: View) -> Motion | None:
     """The true motion of the camera, from the depth of either view."""
     if keyframe.nearness is None:
@@ -58,6 +77,7 @@ def fit_rigid(matches: Matches, keyframe: View, live: View) -> Motion | None:
     return Motion(cv2.Rodrigues(turn)[0], step[:, 0])
 
 
+@_none_if_degenerate
 def fit_epipolar(matches: Matches, keyframe: View, live: View) -> tuple[Motion, Array] | None:
     """A mean plane and an epipole, and the nearness of each match that a still scene explains.
 
@@ -100,11 +120,11 @@ def _pixels(rays: Array, view: View) -> Array:
 
 
 def _is_plausible(plane: Array, keyframe: View) -> bool:
-    """No corner is mirrored, or grown or shrunk by more than a revisit could.
+    """No part is mirrored, or grown or shrunk by more than a revisit could.
 
     Areas are solid angles, so that a turn changes none, however wide the lens.
     """
-    corners = keyframe.lens.rays[[0, 0, -1, -1], [0, -1, 0, -1]]
-    growth = np.linalg.norm(corners, axis=1) / np.linalg.norm(corners @ plane.T, axis=1)
+    rays = keyframe.lens.rays[::8, ::8].reshape(-1, 3)
+    growth = np.linalg.norm(rays, axis=1) / np.linalg.norm(rays @ plane.T, axis=1)
     area_ratios = cv2.determinant(plane) * growth**3
     return bool(np.all((area_ratios > 1 / _MAX_AREA_RATIO) & (area_ratios < _MAX_AREA_RATIO)))

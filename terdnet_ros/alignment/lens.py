@@ -11,6 +11,7 @@ _FISHEYE_MODELS = ("equidistant", "fisheye")
 _RADIAL_MODELS = ("plumb_bob", "rational_polynomial", "")
 _UNTIL_CONVERGED = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 50, 0.01)
 _FAR_OUTSIDE = -1e4
+_WIDEST = float(np.tan(np.radians(85)))
 
 
 class Lens:
@@ -20,13 +21,19 @@ class Lens:
         self, K: Array, size: tuple[int, int], model: str, terms: tuple[float, ...]
     ) -> None:
         self.K, self.inverse_K, self.size = K, np.linalg.inv(K), size
+        self.model = model
         self._is_fisheye = model in _FISHEYE_MODELS
         known = terms if self._is_fisheye or model in _RADIAL_MODELS else ()
         self._terms = np.array([*known, *[0] * 8][: 4 if self._is_fisheye else 8], np.float32)
-        self._is_pinhole = not (self._is_fisheye or self._terms.any())
-        self.rays = self.unproject(pixel_grid(size))
-        # Outside the calibrated field, the polynomial may fold a point back into the image.
-        self._field = 1.1 * np.linalg.norm(self.rays[..., :2], axis=-1).max()
+        self.is_pinhole = not (self._is_fisheye or self._terms.any())
+        self._field = _WIDEST
+        grid = pixel_grid(size)
+        self.rays = self.unproject(grid)
+        # A calibration may not hold out to the corners, and a fisheye may see past 90 degrees.
+        self.covered = np.linalg.norm(self.project(self.rays) - grid, axis=-1) < 0.5
+        self.rays[~self.covered] = (0, 0, 1)
+        # Outside that field, the polynomial may fold a point back into the image.
+        self._field = 1.1 * float(np.linalg.norm(self.rays[..., :2], axis=-1).max())
 
     @staticmethod
     def of(camera: Camera | None, size: tuple[int, int]) -> "Lens":
@@ -45,7 +52,7 @@ class Lens:
     def unproject(self, pixels: Array) -> Array:
         """The point at a depth of 1."""
         listed = pixels.reshape(-1, 1, 2).astype(np.float32)
-        if self._is_pinhole or not len(listed):
+        if self.is_pinhole or not len(listed):
             flat = (listed - self.K[:2, 2]) / self.K.diagonal()[:2]
         elif self._is_fisheye:
             flat = cv2.fisheye.undistortPoints(listed, self.K, self._terms)
@@ -63,7 +70,7 @@ class Lens:
         unseen = points[..., 2] <= 1e-6
         depth = np.where(unseen, 1, points[..., 2])
         x, y = points[..., 0] / depth, points[..., 1] / depth
-        if not self._is_pinhole:
+        if not self.is_pinhole:
             radius = np.maximum(np.hypot(x, y), 1e-6)
             unseen |= radius > self._field
             x, y = self._distort(x, y, np.minimum(radius, self._field))
@@ -95,7 +102,10 @@ class Lens:
 def _lens(
     K: tuple[float, ...], size: tuple[int, int], model: str, terms: tuple[float, ...]
 ) -> Lens:
-    return Lens(np.array(K, float).reshape(3, 3), size, model, terms)
+    matrix = np.array(K, float).reshape(3, 3)
+    lens = Lens(matrix, size, model, terms)
+    # Terms that fail on most of the image are not this camera's.
+    return lens if lens.covered.mean() > 0.5 else Lens(matrix, size, "", ())
 
 
 def _series(terms: Array, square: Array) -> Array:

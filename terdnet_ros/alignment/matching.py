@@ -8,12 +8,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from terdnet_ros.alignment.lens import pixel_grid
 from terdnet_ros.alignment.motion import Motion
 from terdnet_ros.alignment.texture import Texture
 from terdnet_ros.alignment.view import View
 from terdnet_ros.alignment.warp import Lookup
-from terdnet_ros.frames import Array, sampled, size_of
+from terdnet_ros.frames import Array, sampled
 
 _BLOCK, _STRIDE = 9, 3  # In cells of the coarse texture, which are two pixels wide.
 _MIN_LENGTH = 0.9  # Of a block as a vector; a shorter one is bare.
@@ -80,25 +79,33 @@ def match_keypoints(keyframe: View, live: View) -> Matches:
 
 def _search(reference: Array, other: Array, reach: int) -> tuple[Array, Array]:
     """The centres of the blocks that have one clear best place, and those places, in cells."""
+    rows, columns = other.shape[:2]
     first = _BLOCK // 2 - 1  # Blocks may overhang the border by a cell.
-    centres = pixel_grid(size_of(reference))[first:-first:_STRIDE, first:-first:_STRIDE]
+    xs, ys = (range(first, side - first, _STRIDE) for side in (columns, rows))
     blocks = _blocks(reference)[first:-first:_STRIDE, first:-first:_STRIDE].flatten(2)
-    lengths = blocks.norm(dim=2)
-    textured = lengths > _MIN_LENGTH
-    blocks, centres = blocks[textured] / lengths[textured, None], centres[textured.numpy()]
     candidates = _blocks(other).flatten(2)
-    cosines = (blocks @ candidates.flatten(0, 1).T).view(-1, *other.shape[:2])
-    cosines /= candidates.norm(dim=2) + _MIN_LENGTH / 2
+    own_lengths, lengths = blocks.norm(dim=2).tolist(), candidates.norm(dim=2) + _MIN_LENGTH / 2
     pairs = []
-    for cosine, (x, y) in zip(cosines.numpy(), centres.astype(int).tolist(), strict=True):
-        left, top = max(x - reach, 0), max(y - reach, 0)
-        window = cosine[top : y + reach + 1, left : x + reach + 1]
-        _, best, _, (across, down) = cv2.minMaxLoc(window)
-        window[max(down - 2, 0) : down + 3, max(across - 2, 0) : across + 3] = 0
-        if best > _MIN_COSINE and cv2.minMaxLoc(window)[1] < _RATIO * best:
-            pairs.append((x, y, left + across, top + down))
+    for y, row, row_lengths in zip(ys, blocks, own_lengths, strict=True):
+        top = max(y - reach, 0)
+        band = slice(top, y + reach + 1)
+        products = (row @ candidates[band].flatten(0, 1).T).view(len(xs), -1, columns)
+        for x, product, length in zip(
+            xs, (products / lengths[band]).numpy(), row_lengths, strict=True
+        ):
+            left = max(x - reach, 0)
+            window = product[:, left : x + reach + 1]
+            if length > _MIN_LENGTH and (peak := _clear_peak(window, _MIN_COSINE * length)):
+                pairs.append((x, y, left + peak[0], top + peak[1]))
     own, found = np.hsplit(np.array(pairs, np.float32).reshape(-1, 4), 2)
     return own, found
+
+
+def _clear_peak(scores: Array, floor: float) -> tuple[int, int] | None:
+    """It overwrites the scores around the peak."""
+    _, best, _, (x, y) = cv2.minMaxLoc(scores)
+    scores[max(y - 2, 0) : y + 3, max(x - 2, 0) : x + 3] = 0
+    return (x, y) if best > floor and cv2.minMaxLoc(scores)[1] < _RATIO * best else None
 
 
 def _blocks(texture: Array) -> Tensor:

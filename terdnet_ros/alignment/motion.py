@@ -40,7 +40,7 @@ class Motion:
         return Motion(back, -back @ self.epipole)
 
     def after_shift(self, pixels: Array, first: View) -> "Motion":
-        """The plane, with the first view moved by (x, y) beforehand; by a turn, if it has a pose."""
+        """The plane, with the first view moved by (x, y) beforehand; turned, if it has a pose."""
         if first.pose is not None:
             return Motion(self.plane @ first.lens.turn_for(pixels))
         shift = np.array([[1, 0, pixels[0]], [0, 1, pixels[1]], [0, 0, 1]])

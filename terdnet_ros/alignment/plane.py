@@ -59,7 +59,7 @@ class PlaneSearch:
         return matches
 
     def _fit(self, matches: Matches) -> None:
-        self._try(fit_planes(matches, self._keyframe, self._live))
+        self._try(fit_planes(matches, self._keyframe, self._live) or [])
 
     def _try(self, motions: Iterable[Motion]) -> None:
         for motion in motions:

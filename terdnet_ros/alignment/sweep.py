@@ -17,7 +17,7 @@ _STEP = 0.8  # Pixels of parallax between planes.
 _BEYOND = 0.4  # Matches miss the nearest things, which change shape most.
 _SLOPE_COST, _JUMP_COST = 0.06, 0.6
 _MIN_COSINE = 0.55
-_MIN_PATCH = 30  # Cells. Smaller patches of one nearness match by chance.
+_MIN_PATCH = 100  # Cells. A smaller patch of one nearness is chance, or a moved object.
 _RIVAL_MARGIN = 0.1
 _BLUR = 4  # Cells. The network forgives a shifted object sooner than a torn one.
 

@@ -1,6 +1,6 @@
 """What alignment needs of one image. A keyframe's is computed once."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import cv2
@@ -44,6 +44,17 @@ class View:
     def of_frame(cls, frame: Frame) -> "View":
         return cls.of(frame.image, frame.camera, frame.pose, frame.depth)
 
+    def with_lens_to_suit(self, live: "View") -> "View":
+        """Where only one of two views says how its lens distorts, they come from one camera.
+
+        Undistorting just that one would bend the two apart.
+        """
+        live_is_silent = not (live.lens.model or self.lens.is_pinhole)
+        own_is_silent = self.pose is None and not (self.lens.model or live.lens.is_pinhole)
+        if self.size == live.size and (live_is_silent or own_is_silent):
+            return replace(self, lens=live.lens)
+        return self
+
     @property
     def size(self) -> tuple[int, int]:
         return self.lens.size
@@ -61,7 +72,7 @@ def _nearness(depth: Array | None, size: tuple[int, int]) -> Array | None:
     if depth is None:
         return None
     depth = cv2.resize(depth.astype(np.float32), size, interpolation=cv2.INTER_NEAREST_EXACT)
-    known = depth > _NEAREST
+    known = (depth > _NEAREST) & np.isfinite(depth)
     if known.mean() < _MIN_KNOWN_DEPTH:
         return None
     return cv2.medianBlur(fill_smoothly(1 / np.where(known, depth, np.inf), known), 3)

@@ -27,7 +27,7 @@ class Lookup:
     @classmethod
     def of(cls, own: View, other: View, motion: Motion, nearness: Array | float = 0) -> "Lookup":
         places = other.lens.project(motion.carry(own.lens.rays, nearness))
-        return cls(places, other.lens.holds(places), other.size)
+        return cls(places, other.lens.holds(places) & own.lens.covered, other.size)
 
     def fetch(self, other: Array, interpolation: int = cv2.INTER_LINEAR) -> Array:
         return sampled(other, self.places, interpolation)

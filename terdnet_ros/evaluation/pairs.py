@@ -5,12 +5,10 @@ from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import PurePosixPath
 
-import numpy as np
-
 from terdnet_ros.detection.detector import Detector
 from terdnet_ros.errors import InputError, NotAlignedError, UnusableImageError
 from terdnet_ros.evaluation.metrics import Counts, Scores, average
-from terdnet_ros.frames import size_of
+from terdnet_ros.frames import Change, size_of
 from terdnet_ros.sources.image_files import read_rgb
 from terdnet_ros.sources.pairs import LabelledPair, read_mask
 
@@ -27,7 +25,7 @@ def count_pair(detector: Detector, pair: LabelledPair) -> Counts:
         change = detector.detect(read_rgb(pair.t0), t1)
     except (NotAlignedError, UnusableImageError) as error:
         _LOG.warning("%s was not compared: %s", pair.t1, error)
-        return Counts.of(np.zeros_like(truth), np.zeros_like(truth), truth, ignore)
+        change = Change.unseen(t1)
     return Counts.of(change.mask, change.valid, truth, ignore)
 
 

@@ -73,7 +73,7 @@ class Trial:
         for perturbation, image, place, overlap in variants:
             self._show(image, t1)
             for aligned, subject in self._subjects.items():
-                change = subject(self._at(place, case.t1)).change or _not_compared(t1)
+                change = subject(self._at(place, case.t1)).change or Change.unseen(t1)
                 truth = truths.setdefault(aligned, change.mask > 0) & overlap
                 counts = Counts.of(change.mask, change.valid, truth, case.ignore)
                 outcomes.append(Outcome(perturbation, aligned, image, change, truth, counts))
@@ -92,8 +92,3 @@ def _in_t1(mask: Array, case: Case) -> Array:
     plane = expected_plane(t0, t1) or Motion.none(t0, t1)
     lookup = Lookup.of(t1, t0, plane.inverse()).resized(size_of(case.t1.image), size_of(mask))
     return lookup.fetch(mask.view(np.uint8), cv2.INTER_NEAREST) > 0
-
-
-def _not_compared(image: Array) -> Change:
-    nothing = np.zeros(image.shape[:2], np.uint8)
-    return Change(nothing, nothing, ())

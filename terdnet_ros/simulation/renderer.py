@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,9 @@ from terdnet_ros.simulation.plan import Lighting
 from terdnet_ros.simulation.site import Place, Site
 from terdnet_ros.simulation.solids import Solid
 
+# torch loads Triton sooner or later, and it crashes if OSMesa's copy of LLVM was loaded first.
+with suppress(ImportError):
+    import triton  # noqa: F401
 os.environ.setdefault("MUJOCO_GL", "osmesa")  # It needs neither a screen nor a GPU.
 try:
     import mujoco

@@ -50,13 +50,17 @@ class Route:
         heading += glance * np.radians(self.plan.turn)
         return pose_matrix(position, Rotation.from_euler("ZY", [heading, _PITCH])) @ MOUNT
 
+    def reported_pose(self, index: int) -> Array:
+        """Each is wrong by the plan's whole error, in a direction of its own."""
+        rng = self.plan.random(f"pose {index}")
+        return self.true_pose(index) @ pose_matrix(
+            self.plan.pose_error * _direction(rng),
+            Rotation.from_rotvec(self.plan.pose_angle_error * _direction(rng), degrees=True),
+        )
+
     def shot(self, index: int) -> Shot:
         plan, lap, pose = self.plan, index // self.frames_per_lap, self.true_pose(index)
         rng, seconds = plan.random(f"frame {index}"), self.seconds(index)
-        reported = pose @ pose_matrix(
-            plan.pose_error * _direction(rng),
-            Rotation.from_rotvec(plan.pose_angle_error * _direction(rng), degrees=True),
-        )
         lighting, people = plan.lighting if lap else "day", self.site.people_at(seconds)
         image = self._renderer.colour(pose, lap, people, lighting)
         grain = rng.normal(0, _SENSOR_NOISE[lighting], image.shape)
@@ -69,9 +73,8 @@ class Route:
         changed = (np.abs(deserted - first) > 1e-3) & ~on_people
         # Centimetre steps compress to a third of the size.
         measured = np.where(depth < _DEPTH_RANGE, depth.round(2), 0)
-        frame = Frame(
-            _START + round(seconds * NANOSECONDS), image, reported, self._camera, measured
-        )
+        stamp = _START + round(seconds * NANOSECONDS)
+        frame = Frame(stamp, image, self.reported_pose(index), self._camera, measured)
         return Shot(frame, pose, np.uint8(255) * changed, np.uint8(255) * on_people)
 
     def seconds(self, index: int) -> float:

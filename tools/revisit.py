@@ -1,0 +1,29 @@
+"""Mapping one lap and scoring another, without a bag."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from terdnet_ros.config import AlignmentMethod, Config
+from terdnet_ros.detection.detector import Detector
+from terdnet_ros.frames import Change, Frame
+from terdnet_ros.patrol import Patrol
+from terdnet_ros.runtime.engine import Engine
+from terdnet_ros.runtime.remembering import RememberingEngine
+
+
+class LapEngine(RememberingEngine):
+    capacity = 400  # A lap's keyframes serve every variant of the revisit.
+
+
+def revisit(
+    engine: Engine, first: Sequence[Frame], second: Sequence[Frame], alignment: AlignmentMethod
+) -> list[Change]:
+    """With default settings. A frame that was not compared has no valid pixel."""
+    with TemporaryDirectory() as folder:
+        with Patrol(Config(map_path=Path(folder), mode="map")) as patrol:
+            for frame in first:
+                patrol.process(frame)
+        config = Config(map_path=Path(folder), mode="detect", alignment=alignment)
+        with Patrol(config, Detector(config, engine)) as patrol:
+            return [patrol.process(f).change or Change.unseen(f.image) for f in second]
