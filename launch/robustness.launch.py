@@ -30,6 +30,9 @@ def generate_launch_description() -> LaunchDescription:
 def nodes(context: LaunchContext) -> list[Node]:
     namespace = context.launch_configurations["namespace"]
     settings = given_settings(context, SETTINGS)
+    # Launch ignores an unknown argument, so a misspelt dataset would silently test the demo.
+    typed = {argument.partition(":=")[0] for argument in context.argv}
+    settings |= dict.fromkeys(typed - {*SETTINGS, "params_file", "namespace"}, "")
     if not settings.get("dataset") and not settings.get("map_path"):
         settings["dataset"] = SHARE / "demo" / "two_laps"
     scratch = TemporaryDirectory()

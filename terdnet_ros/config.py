@@ -128,6 +128,7 @@ class Config(ModelConfig, MapConfig, InputConfig):
 
 
 SettingsT = TypeVar("SettingsT", bound=Settings)
+ConfigT = TypeVar("ConfigT", bound=Config)
 
 
 def validated(kind: type[SettingsT], values: Mapping[str, Any]) -> SettingsT:

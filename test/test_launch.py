@@ -56,3 +56,9 @@ def test_the_robustness_launch_ends_with_its_verdict(tmp_path, minimum, status):
     arguments = ["cases:=1", "pixels:=50", f"min_retention:={minimum}", f"out:={tmp_path}"]
     assert launch("robustness.launch.py", *arguments).returncode == status
     assert len(json.loads((tmp_path / "robustness.json").read_text())) == 6
+
+
+def test_the_robustness_launch_refuses_an_unknown_argument():
+    ended = launch("robustness.launch.py", "datset:=mine")
+    assert ended.returncode == 1
+    assert "did you mean 'dataset'" in ended.stdout + ended.stderr

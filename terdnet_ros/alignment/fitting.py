@@ -19,7 +19,6 @@ _MAX_AREA_RATIO = 3.0
 _TRIALS = 300
 _MIN_STILL = 0.5  # Share of the matches that epipolar geometry must explain.
 
-
 Fit = TypeVar("Fit")
 Fitter = Callable[[Matches, View, View], Fit | None]
 

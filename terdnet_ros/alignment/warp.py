@@ -41,9 +41,7 @@ class Lookup:
         if (own, other) == (size_of(self.places), self.size):
             return self
         # Offsets are resized, since places would be clamped along the border.
-        offsets = (self.places + 0.5) / np.array(self.size, np.float32) - _shares(
-            size_of(self.places)
-        )
+        offsets = _as_shares(self.places, self.size) - _shares(size_of(self.places))
         places = (cv2.resize(offsets, own) + _shares(own)) * np.array(other, np.float32) - 0.5
         return Lookup(places, cv2.resize(self.visible.astype(np.float32), own) > 0.5, other)
 
@@ -123,4 +121,8 @@ def _carried(source: View, target: View, motion: Motion, nearness: Array) -> Arr
 
 
 def _shares(size: tuple[int, int]) -> Array:
-    return (pixel_grid(size) + 0.5) / np.array(size, np.float32)
+    return _as_shares(pixel_grid(size), size)
+
+
+def _as_shares(places: Array, size: tuple[int, int]) -> Array:
+    return (places + 0.5) / np.array(size, np.float32)

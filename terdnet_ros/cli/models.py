@@ -96,3 +96,5 @@ def bench(
         (timings.device, "ms", "times faster"),
         [(name, 1000 * seconds, timings.stock_pair / seconds) for name, seconds in rows.items()],
     )
+    share = timings.around_network / timings.frame
+    print(f"Alignment and all else around the network take {share:.0%} of a frame.")

@@ -3,6 +3,8 @@
 import logging
 import math
 
+import numpy as np
+
 from terdnet_ros.config import Config
 from terdnet_ros.errors import MapError
 from terdnet_ros.frames import Array, Frame, Match
@@ -36,6 +38,8 @@ class KeyframeMap:
             raise
         self._index = PoseIndex(ids, poses, config.keyframe_distance, config.keyframe_angle)
         self._poses = dict(zip(ids, poses, strict=True))
+        strides = np.linalg.norm(np.diff(poses[:, :3, 3], axis=0), axis=1)
+        self._furthest = strides[strides <= _LONGEST_STRIDE].max(initial=config.max_distance)
         self._this_visit: set[int] = set()
 
     def __len__(self) -> int:
@@ -47,8 +51,7 @@ class KeyframeMap:
     def move_to(self, pose: Array) -> list[Match]:
         """Follow the camera, and give the keyframes in reach from earlier visits, nearest first."""
         angle = self._config.max_angle
-        furthest = _LEAVING * max(self._config.max_distance, _LONGEST_STRIDE)
-        around = self._index.near(pose, furthest, min(_LEAVING * angle, 180))
+        around = self._index.near(pose, _LEAVING * self._furthest, min(_LEAVING * angle, 180))
         reach = {match.keyframe_id: self._reach(match.keyframe_id) for match in around}
         self._this_visit &= {
             m.keyframe_id for m in around if m.distance <= _LEAVING * reach[m.keyframe_id]
@@ -69,6 +72,7 @@ class KeyframeMap:
         self._index.add(keyframe_id, frame.pose)
         self._this_visit.add(keyframe_id)
         self._poses[keyframe_id] = frame.pose
+        self._furthest = max(self._furthest, self._reach(keyframe_id))
         return Match(keyframe_id, 0.0, 0.0)
 
     def _reach(self, keyframe_id: int) -> float:

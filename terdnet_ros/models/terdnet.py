@@ -96,6 +96,6 @@ class TerdNet(nn.Module):
         """As `raw_features`, but ready for `compare`."""
         return self.decoder.norm(self.raw_features(images))
 
-    def compare(self, m0: Tensor, m1: Tensor) -> Tensor:
+    def compare(self, m0: Tensor, m1: Tensor, projected: Sequence[Tensor] = ()) -> Tensor:
         """The probability of change (B, 16 H, 16 W) for features of H by W tokens."""
-        return change_probability(self.decoder(m0, m1)[0])
+        return change_probability(self.decoder(m0, m1, projected=projected)[0])

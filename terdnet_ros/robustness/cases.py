@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TypeVar
@@ -12,7 +12,6 @@ import cv2
 import numpy as np
 
 from terdnet_ros.alignment.view import View
-from terdnet_ros.config import Config
 from terdnet_ros.errors import InputError
 from terdnet_ros.frames import Array, Frame, Match, size_of
 from terdnet_ros.mapping.chooser import KeyframeChooser
@@ -43,13 +42,16 @@ class Case:
 def load_cases(config: RobustnessConfig) -> Iterator[Case]:
     """Where any case has a true change, those without one are left out: they have no F1."""
     path = config.dataset
-    if path is None or not path.exists():
-        raise InputError(f"There is no bag or folder of pairs at '{path or ''}'.")
-    if path.is_file() or (path / "metadata.yaml").exists():
-        return _of_bag(path, config)
-    if config.map_path:
+    if path is None:
+        raise InputError("Give the bag that belongs to this map as dataset.")
+    if not path.exists():
+        raise InputError(f"There is no bag or folder of pairs at {path}.")
+    is_bag = path.is_file() or (path / "metadata.yaml").exists()
+    if config.map_path and not is_bag:
         raise InputError(f"{path} is not a bag, so it cannot be tested against a map.")
-    return _of_pairs(path, config.cases)
+    cases = _of_bag(path, config) if is_bag else _of_pairs(path, config.cases)
+    # Reading the first now refuses bad input before a model is loaded or a result is replaced.
+    return chain([next(cases)], cases)
 
 
 def _of_pairs(root: Path, count: int) -> Iterator[Case]:
@@ -66,40 +68,39 @@ def _of_pairs(root: Path, count: int) -> Iterator[Case]:
 
 
 def _of_bag(path: Path, config: RobustnessConfig) -> Iterator[Case]:
-    with Bag(path) as bag, TemporaryDirectory() as own_map:
-        mode = "detect" if config.map_path else "auto"
-        update = {"mode": mode, "map_path": config.map_path or Path(own_map)}
-        route = with_topics_of(bag, config.model_copy(update=update))
+    with Bag(path) as bag:
+        config = with_topics_of(bag, config)
         truth_topic = given_topic(config.truth, "truth", bag.topics(*IMAGE_TYPES)) or TRUTH
         truths = _times_of_change(bag, truth_topic)
-        with closing(KeyframeMap(route)) as keyframes:
-            revisits = _revisits(bag, route, keyframes)
-            changed = [index for index, (stamp, _) in revisits.items() if stamp in truths]
-            chosen = _spread(changed or list(revisits), config.cases or _FRAMES_OF_A_BAG)
-            chooser = KeyframeChooser(keyframes)
-            for index, frame in enumerate(islice(bag_frames(bag, route), chosen[-1] + 1)):
-                if index in chosen and isinstance(frame, Frame):
-                    match = chooser.choose(View.of_frame(frame), revisits[index][1])
-                    truth = _mask(bag, truth_topic, truths[frame.stamp], frame) if changed else None
-                    yield Case(path.name, keyframes.store.load(match.keyframe_id), frame, truth)
+        stamps = [frame.stamp for frame, _, _ in _revisits(bag, config)]
+        if not stamps:
+            raise InputError(
+                f"No frame of {path} is near a keyframe. Give the map of its route, "
+                "or a bag that passes some place twice."
+            )
+        changed = [index for index, stamp in enumerate(stamps) if stamp in truths]
+        chosen = _spread(changed or range(len(stamps)), config.cases or _FRAMES_OF_A_BAG)
+        revisits = islice(_revisits(bag, config), chosen[-1] + 1)
+        for index, (frame, keyframes, matches) in enumerate(revisits):
+            if index in chosen:
+                match = KeyframeChooser(keyframes).choose(View.of_frame(frame), matches)
+                truth = _mask(bag, truth_topic, truths[frame.stamp], frame) if changed else None
+                yield Case(path.name, keyframes.store.load(match.keyframe_id), frame, truth)
 
 
 def _revisits(
-    bag: Bag, route: Config, keyframes: KeyframeMap
-) -> dict[int, tuple[int, list[Match]]]:
-    """The stamp and the keyframes in reach of each frame that has any, by its number."""
-    revisits = {}
-    for index, frame in enumerate(bag_frames(bag, route)):
-        if isinstance(frame, Frame):
-            found = record_or_match(keyframes, frame, route.mode)
-            if isinstance(found, list):
-                revisits[index] = frame.stamp, found
-    if not revisits:
-        raise InputError(
-            f"No frame of {bag.path} is near a keyframe. Give the map of its route, "
-            "or a bag that passes some place twice."
-        )
-    return revisits
+    bag: Bag, config: RobustnessConfig
+) -> Iterator[tuple[Frame, KeyframeMap, list[Match]]]:
+    """Each frame that has keyframes in reach, in the user's map or in one made on the way."""
+    with TemporaryDirectory() as scratch:
+        mode = "detect" if config.map_path else "auto"
+        own = config.model_copy(update={"mode": mode, "map_path": config.map_path or Path(scratch)})
+        with closing(KeyframeMap(own)) as keyframes:
+            for frame in bag_frames(bag, own):
+                if isinstance(frame, Frame):
+                    found = record_or_match(keyframes, frame, mode)
+                    if isinstance(found, list):
+                        yield frame, keyframes, found
 
 
 def _times_of_change(bag: Bag, topic: str) -> dict[int, int]:

@@ -1,13 +1,10 @@
 """The config as ROS parameters."""
 
-from typing import TypeVar
-
 from rcl_interfaces.msg import ParameterDescriptor
 from rclpy.node import Node
 
-from terdnet_ros.config import Config, validated
+from terdnet_ros.config import ConfigT, validated
 
-ConfigT = TypeVar("ConfigT", bound=Config)
 _OWNED_BY_RCLPY = ("use_sim_time", "start_type_description_service", "qos_overrides.")
 
 

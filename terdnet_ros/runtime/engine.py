@@ -2,7 +2,7 @@
 
 import logging
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +13,7 @@ from terdnet_ros.config import ModelConfig
 from terdnet_ros.errors import ModelError
 from terdnet_ros.frames import Array
 from terdnet_ros.models.fusion import as_channels
-from terdnet_ros.models.terdnet import TerdNet, change_probability
+from terdnet_ros.models.terdnet import TerdNet
 from terdnet_ros.models.weights import load_model
 from terdnet_ros.runtime.devices import (
     choose_device,
@@ -24,6 +24,7 @@ from terdnet_ros.runtime.devices import (
 )
 
 _LOG = logging.getLogger(__name__)
+EngineT = TypeVar("EngineT", bound="Engine")
 
 
 class Encoded(NamedTuple):
@@ -49,7 +50,7 @@ class Engine:
         self.description = describe(device, dtype)
 
     @classmethod
-    def load(cls, config: ModelConfig) -> "Engine":
+    def load(cls: type[EngineT], config: ModelConfig) -> EngineT:
         device = choose_device(config.device)
         engine = cls(load_model(config.model, config.encoder_weights), device)
         _LOG.info("Running %s on %s", config.model, engine.description)
@@ -67,10 +68,8 @@ class Engine:
     @torch.inference_mode()
     def compare(self, t0: Encoded, t1: Encoded) -> Array:
         """The probability of change, float32, at the size of the encoded images."""
-        m0, m1 = t0.features, t1.features
-        (logits,) = self._model.decoder(m0, m1, projected=(t0.projected, t1.projected))
-        probability = change_probability(logits)
-        size = [tokens * self._model.encoder.stride for tokens in m0.shape[1:3]]
+        probability = self._model.compare(t0.features, t1.features, (t0.projected, t1.projected))
+        size = [tokens * self._model.encoder.stride for tokens in t0.features.shape[1:3]]
         probability = F.interpolate(probability[None], size, mode="bilinear")[0, 0].cpu()
         if not probability.isfinite().all():
             raise ModelError(f"The network overflowed on {self.description}: its output has NaN.")

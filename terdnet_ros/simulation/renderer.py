@@ -56,7 +56,10 @@ class Renderer:
         self._add(world, site.fixed)
         for thing in [*(loose.thing for loose in site.objects), *site.people]:
             self._add(world.add_body(mocap=True), thing.solids)
-        self._model = self._spec.compile()
+        try:
+            self._model = self._spec.compile()
+        except ValueError as error:
+            raise InputError(f"MuJoCo cannot load a mesh: {error}") from error
         self._data = mujoco.MjData(self._model)
         self._renderer = mujoco.Renderer(self._model, height, width)
 

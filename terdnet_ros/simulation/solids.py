@@ -50,10 +50,11 @@ def model_from(folder: Path, rng: Generator) -> Thing:
         raise InputError(f"There is no .obj file under {folder}.")
     parts = sorted(models[rng.integers(len(models))].glob("*.obj"))
     lines = (line.split() for part in parts for line in part.read_bytes().splitlines())
-    corners = np.array([words[1:4] for words in lines if words[:1] == [b"v"]], float)
-    if len(corners) < 4:
-        raise InputError(f"{parts[0]} holds no mesh.")
-    low, extent = corners.min(axis=0), np.ptp(corners, axis=0)
+    try:
+        corners = np.array([words[1:4] for words in lines if words[:1] == [b"v"]], float)
+        low, extent = corners.min(axis=0), np.ptp(corners, axis=0)
+    except ValueError as error:
+        raise InputError(f"The .obj files in {parts[0].parent} hold no valid mesh.") from error
     scale = rng.uniform(0.7, 1) / max(np.hypot(*extent[:2]) / _WIDEST, extent[2] / _TALLEST)
     origin = -scale * (low + extent * (0.5, 0.5, 0))
     solids = [Solid(p, origin, np.full(3, scale), read_rgb(p.with_suffix(".png"))) for p in parts]

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 
-from terdnet_ros.config import Config
+from terdnet_ros.config import Config, ConfigT
 from terdnet_ros.errors import InputError
 from terdnet_ros.sources.assembler import FrameAssembler
 from terdnet_ros.sources.bag import Bag, absolute
@@ -19,7 +19,7 @@ from terdnet_ros.sources.messages import (
 _LOG = logging.getLogger(__name__)
 
 
-def with_topics_of(bag: Bag, config: Config) -> Config:
+def with_topics_of(bag: Bag, config: ConfigT) -> ConfigT:
     """The config with each topic checked against the bag, or found in it if it was left open."""
     samples = {topic: bag.first(topic) for topic in bag.topics(*IMAGE_TYPES)}
     colour = [topic for topic, sample in samples.items() if not is_depth(sample)]
