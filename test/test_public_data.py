@@ -2,9 +2,12 @@
 
 import pytest
 
+from terdnet_ros.alignment.aligner import align
+from terdnet_ros.alignment.view import View
 from terdnet_ros.detection.quality import check_usable
 from terdnet_ros.errors import UnusableImageError
 from terdnet_ros.sources.image_files import find_images, read_rgb
+from terdnet_ros.sources.pairs import labelled_sets
 
 
 def test_no_real_frame_is_refused_as_unusable(public_data):
@@ -26,3 +29,8 @@ def test_bags_without_a_route_say_what_they_lack(public_data, terdnet):
         status, printed = terdnet("map", "build", bag)
         assert status == 1
         assert "It holds" in printed or "Choose --" in printed or "last:" in printed, printed
+
+
+def test_traffic_before_a_fixed_camera_is_not_taken_for_parallax(public_data):
+    for pair in labelled_sets(public_data / "pairs" / "fixed")["sbi"]:
+        assert align(View.of(read_rgb(pair.t0)), View.of(read_rgb(pair.t1))).warp.slack is None

@@ -1,5 +1,6 @@
 """The warp between a keyframe and a live view: a plane, or parallax where that fits better."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -21,7 +22,9 @@ _MIN_KEPT_BY_DEPTH = 0.75  # Of the plane's agreement. Wrong depth would hide mu
 # A camera that has moved leaves much of the image off any one plane. A moved object leaves little.
 _PARALLAX_SHARE, _OFF_PLANE = 0.3, 0.5
 # A sweep has the freedom to make unlike images agree a little, so it must reach more.
-_SWEEP_MARGIN, _MIN_SWEPT_AGREEMENT = 0.03, 0.5
+_MIN_SWEPT_AGREEMENT = 0.5
+# Traffic before a fixed camera can pass for parallax, so it must gain more unless poses show a step.
+_MARGIN_AFTER_STEP, _MARGIN_OTHERWISE, _STEP_METRES = 0.03, 0.07, 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +50,8 @@ def align(keyframe: View, live: View, method: AlignmentMethod = "parallax") -> A
             return measured
         has_parallax = np.sum(distances > _OFF_PLANE) > _PARALLAX_SHARE * len(matches)
         swept = _by_sweep(keyframe, live, matches) if has_parallax else None
-        if swept and swept.agreement > max(plane.agreement + _SWEEP_MARGIN, _MIN_SWEPT_AGREEMENT):
+        margin = _MARGIN_AFTER_STEP if _has_stepped(keyframe, live) else _MARGIN_OTHERWISE
+        if swept and swept.agreement > max(plane.agreement + margin, _MIN_SWEPT_AGREEMENT):
             return swept
     if not confirmed and (keyframe.pose is not None or plane.agreement < _CHANCE_AGREEMENT):
         plane = search.expected
@@ -72,6 +76,12 @@ def _beats_plane(measured: Alignment, search: PlaneSearch, keyframe: View, live:
     # True geometry also places removed objects, so it may lose narrowly to a fitted plane.
     margin = MARGIN if plane is search.still else -2 * MARGIN
     return measured.agreement > keyframe.texture.agreement(rival.texture(live)) + margin
+
+
+def _has_stepped(keyframe: View, live: View) -> bool:
+    if keyframe.pose is None or live.pose is None:
+        return False
+    return math.dist(keyframe.pose[:3, 3], live.pose[:3, 3]) > _STEP_METRES
 
 
 def _by_sweep(keyframe: View, live: View, matches: Matches) -> Alignment | None:
