@@ -23,7 +23,7 @@ _MIN_KEPT_BY_DEPTH = 0.75  # Of the plane's agreement. Wrong depth would hide mu
 _PARALLAX_SHARE, _OFF_PLANE = 0.3, 0.5
 # A sweep has the freedom to make unlike images agree a little, so it must reach more.
 _MIN_SWEPT_AGREEMENT = 0.5
-# Traffic before a fixed camera can pass for parallax, so it must gain more unless poses show a step.
+# Traffic before a fixed camera can pass for parallax, so a sweep must gain more without a step.
 _MARGIN_AFTER_STEP, _MARGIN_OTHERWISE, _STEP_METRES = 0.03, 0.07, 0.05
 
 
