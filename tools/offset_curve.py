@@ -19,7 +19,7 @@ from terdnet_ros.simulation.plan import RoutePlan
 from terdnet_ros.simulation.route import Route
 
 _STRAYING = ("offset", "turn", "pose_error", "pose_angle_error")
-_POINTS = "0/0/0/0 0.3/10/0.1/3 0.5/15/0.1/3 0.75/25/0.1/3 1/30/0.1/3 0.3/10/0.5/15"
+_POINTS = "0/0/0/0 0.3/10/0.1/3 0.6/20/0.1/3 1/30/0.1/3 0.3/10/0.5/15"
 _EVERY = 5  # Of the second lap's frames.
 
 Outcomes = list[tuple[Change, Array]]
@@ -28,7 +28,7 @@ Outcomes = list[tuple[Change, Array]]
 @with_settings(["split", "site", "lighting", "lens", "field_of_view"], RoutePlan)
 def main(
     config: RoutePlan,
-    seeds: int = 6,
+    seeds: int = 5,
     points: Annotated[str, typer.Option(help="/".join(_STRAYING))] = _POINTS,
     homography: Annotated[bool, typer.Option(help="Use a single homography instead.")] = False,
 ) -> None:
