@@ -14,7 +14,7 @@ from terdnet_ros.mapping.trajectory import Sample, pose_matrix
 from terdnet_ros.simulation.textures import carton_face
 from terdnet_ros.sources.bag import Bag
 from terdnet_ros.sources.messages import decode_image
-from terdnet_ros.sources.route_bag import IMAGE, header, message, quaternion
+from terdnet_ros.sources.route_bag import IMAGE, header, message, pose_stamped
 
 ROOT = Path(__file__).parent.parent
 DEMO_BAG = ROOT / "demo" / "two_laps"
@@ -90,8 +90,7 @@ def raw_image(pixels, encoding="rgb8", seconds=1, padding=0, **overrides):
 
 def pose_message(kind, seconds, matrix, parent="map", child="base_link"):
     """`kind` is Odometry, PoseStamped or PoseWithCovarianceStamped."""
-    point = message("geometry_msgs/Point", x=matrix[0, 3], y=matrix[1, 3], z=matrix[2, 3])
-    plain = message("geometry_msgs/Pose", position=point, orientation=quaternion(matrix))
+    plain = pose_stamped(0, matrix).pose
     uncertain = message("geometry_msgs/PoseWithCovariance", pose=plain, covariance=np.zeros(36))
     stamp = header(at(seconds), parent)
     if kind != "Odometry":

@@ -66,7 +66,7 @@ class Lens:
 
     def project(self, points: Array) -> Array:
         """A point that the lens cannot see lands far outside the image."""
-        # cv2.projectPoints also computes a Jacobian, and takes a hundred times as long.
+        # cv2.projectPoints also computes a Jacobian for every point, which is not needed.
         unseen = points[..., 2] <= 1e-6
         depth = np.where(unseen, 1, points[..., 2])
         x, y = points[..., 0] / depth, points[..., 1] / depth

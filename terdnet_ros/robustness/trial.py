@@ -61,13 +61,14 @@ class Trial:
     def run(self, case: Case) -> list[Outcome]:
         """True change counts where the views still overlap; a false alarm counts anywhere."""
         seed, t1 = next(self._seeds), case.t1.image
-        variants = []
+        to_t0, variants = _from_t1_to_t0(case), []
         for perturbation in self._perturbations:
             image, remaining = perturbation.apply(case.t0.image, seed)
             place = next(self._places)
             for subject in self._subjects.values():
                 subject(self._at(place, replace(case.t0, image=image)))
-            variants.append((perturbation, image, place, _in_t1(remaining, case)))
+            overlap = to_t0.fetch(remaining.view(np.uint8), cv2.INTER_NEAREST) > 0
+            variants.append((perturbation, image, place, overlap))
         outcomes = []
         truths = {} if case.truth is None else dict.fromkeys(self._subjects, case.truth)
         for perturbation, image, place, overlap in variants:
@@ -86,9 +87,9 @@ class Trial:
         return Frame(next(self._seconds) * NANOSECONDS, frame.image, pose, frame.camera)
 
 
-def _in_t1(mask: Array, case: Case) -> Array:
-    """A mask of t0, carried over by the poses alone, so that alignment cannot shape its score."""
+def _from_t1_to_t0(case: Case) -> Lookup:
+    """By the poses alone, so that alignment cannot shape its own score."""
     t0, t1 = View.of_frame(case.t0), View.of_frame(case.t1)
     plane = expected_plane(t0, t1) or Motion.none(t0, t1)
-    lookup = Lookup.of(t1, t0, plane.inverse()).resized(size_of(case.t1.image), size_of(mask))
-    return lookup.fetch(mask.view(np.uint8), cv2.INTER_NEAREST) > 0
+    lookup = Lookup.of(t1, t0, plane.inverse())
+    return lookup.resized(size_of(case.t1.image), size_of(case.t0.image))
