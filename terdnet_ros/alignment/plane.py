@@ -20,7 +20,8 @@ MARGIN = 0.01
 # view. Among many wild fits to a scene that has changed, one would win by chance.
 _SHIFT_COST, _BEND_COST = 0.001, 0.004
 _FAR, _NEAR = 24, 16  # Pixels searched in the first round, and in the second.
-_DOUBTFUL = 0.35
+_DOUBTFUL, _LOST = 0.35, 0.2
+_ZOOMS = [1.15**step for step in range(-3, 4)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,14 +48,25 @@ class PlaneSearch:
         shift, _ = self._keyframe.texture.find_in(self.expected.texture)
         self._try([self.expected.motion.after_shift(shift, self._keyframe)])
         start = self.best
-        matches = self._match(_FAR)
+        matches = self._match(start, _FAR)
         if self.best.agreement < _DOUBTFUL:
             self._fit(match_keypoints(self._keyframe, self._live))
-        return matches if self.best is start else self._match(_NEAR)
+        if self.best.agreement < _LOST:
+            for zoomed in self._best_zooms():
+                self._match(zoomed, _NEAR)
+        return matches if self.best is start else self._match(self.best, _NEAR)
 
-    def _match(self, reach: int) -> Matches:
-        best = self.best
-        matches = match_blocks(self._keyframe, self._live, best.to_live, best.texture, reach)
+    def _best_zooms(self) -> list[Plane]:
+        """From further along the route, in light so different that keypoints fail."""
+        found = []
+        for zoom in _ZOOMS:
+            motion = Motion(self.expected.motion.plane @ np.diag([zoom, zoom, 1]))
+            shift, cosine = self._keyframe.texture.find_in(self._judge(motion).texture)
+            found.append((cosine, zoom, motion.after_shift(shift, self._keyframe)))
+        return [self._judge(motion) for *_, motion in sorted(found)[-2:]]
+
+    def _match(self, guess: Plane, reach: int) -> Matches:
+        matches = match_blocks(self._keyframe, self._live, guess.to_live, guess.texture, reach)
         self._fit(matches)
         return matches
 
