@@ -1,10 +1,12 @@
 """Images, poses and messages for the tests."""
 
+from ctypes.util import find_library
 from functools import cache
 from pathlib import Path
 
 import cv2
 import numpy as np
+import pytest
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
@@ -20,6 +22,7 @@ ROOT = Path(__file__).parent.parent
 DEMO_BAG = ROOT / "demo" / "two_laps"
 CAMERA = Camera(640, 480, np.array([[500.0, 0, 320], [0, 500, 240], [0, 0, 1]]))
 
+renders = pytest.mark.skipif(not find_library("OSMesa"), reason="OSMesa is not installed")
 poses = st.builds(
     lambda position, turn: pose_matrix(np.array(position), Rotation.from_rotvec(turn)),
     st.tuples(*[st.floats(-2, 2)] * 3),

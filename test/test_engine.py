@@ -24,7 +24,9 @@ def pair():
 def plain_scores(pair):
     """From the network as it is trained: float32, with nothing folded or cached."""
     model = load_model("terdnet-sam-b")
-    return model.compare(*model.encode(torch.from_numpy(np.stack(pair))).split(1))[0].numpy()
+    return model.compare(*(model.encode(torch.from_numpy(image)[None]) for image in pair))[
+        0
+    ].numpy()
 
 
 def scores(engine, pair):

@@ -16,7 +16,7 @@ from terdnet_ros.training.loss import (
     sample_iterations,
     sequential_loss,
 )
-from terdnet_ros.training.scenes import IGNORE
+from terdnet_ros.training.places import IGNORE
 
 SMALL = Architecture(radius=2, projected=3, fused=10, hidden=6, upsampler=(8, 6, 5, 4))
 
@@ -97,7 +97,7 @@ def test_peaks_are_the_best_matches_seen_from_each_image():
 def test_every_iteration_of_the_decoder_follows_the_paper():
     m0, m1 = features(4, 6)
     decoder = Decoder(7, SMALL).double()
-    logits = decoder(m0, m1, range(SMALL.iterations))
+    logits = decoder(*(decoder.prepare(None, m) for m in (m0, m1)), range(SMALL.iterations))
     assert logits[0].shape == (2, 2, 64, 96)
     torch.testing.assert_close(logits, list(plain_decoder(decoder, m0, m1)))
 

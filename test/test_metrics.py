@@ -18,6 +18,12 @@ def test_f1_per_image_and_pooled():
     assert scores.pooled_f1 == pytest.approx(100 * 180 / 190)
 
 
+def test_predicting_nothing_has_no_change_iou_but_half_an_miou():
+    nothing, some = score([Counts(0, 0, 8, 100, 100)]), score([Counts(6, 4, 2, 100, 100)])
+    assert (nothing.change_iou, nothing.miou) == pytest.approx((0, 46))
+    assert (some.change_iou, some.miou) == pytest.approx((50, (50 + 100 * 88 / 94) / 2))
+
+
 def test_an_empty_truth_has_no_f1():
     scores = score([Counts(0, 5, 0, 100, 100)])
     assert (scores.f1, scores.pooled_f1, scores.flagged) == (None, None, 5)

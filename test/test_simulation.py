@@ -2,7 +2,6 @@ import json
 import subprocess
 import sys
 from contextlib import closing
-from ctypes.util import find_library
 
 import cv2
 import numpy as np
@@ -10,6 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from samples import renders
 from terdnet_ros.alignment.aligner import align
 from terdnet_ros.alignment.lens import Lens
 from terdnet_ros.alignment.view import View
@@ -19,8 +19,6 @@ from terdnet_ros.simulation.plan import RoutePlan
 from terdnet_ros.simulation.site import Site
 from terdnet_ros.sources.bag import Bag
 from terdnet_ros.sources.route_bag import IMAGE, MOUNT, PEOPLE, TRUTH
-
-renders = pytest.mark.skipif(not find_library("OSMesa"), reason="OSMesa is not installed")
 
 
 def route(**plan):

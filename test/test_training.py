@@ -6,7 +6,7 @@ import yaml
 from safetensors.torch import load_file
 from segment_anything.modeling.image_encoder import ImageEncoderViT
 
-from samples import ROOT, room, with_carton
+from samples import ROOT, renders, room, with_carton
 from terdnet_ros.config import read_settings, validated
 from terdnet_ros.errors import InputError
 from terdnet_ros.models.sam import SamEncoder
@@ -15,8 +15,10 @@ from terdnet_ros.models.weights import read_spec, shipped_weights
 from terdnet_ros.sources.image_files import write_image
 from terdnet_ros.training.material import Material
 from terdnet_ros.training.optimiser import orthogonalised
+from terdnet_ros.training.places import IGNORE
 from terdnet_ros.training.recipe import Recipe
-from terdnet_ros.training.scenes import IGNORE, Truth, make_scene
+from terdnet_ros.training.scenes import Scene
+from terdnet_ros.training.supply import SceneSupply
 from terdnet_ros.training.trainer import CHECKPOINT_STEPS, Trainer
 
 TOY = Recipe(
@@ -30,11 +32,14 @@ TOY = Recipe(
         normalise_features=True,
         absolute_difference=True,
         correlation_peaks=True,
+        kept_channels=12,
+        refiner=4,
     ),
     working_pixels=96 * 64,
     scenes=4,
     validation_scenes=2,
     scene_tokens=(6, 4),
+    foliage=["room"],
     steps=2 * CHECKPOINT_STEPS,
     optimiser="muon",
     learning_rate=0.01,
@@ -68,19 +73,38 @@ def test_a_label_is_what_either_visit_shows_and_the_other_lacks():
     front = np.array([[[0, 1, 2, 0, 2, IGNORE]], [[0, 0, 2, 3, 3, 0]]], np.uint8)
     present = np.ones((2, 256), bool)
     present[1, 1] = present[0, 3] = False
-    truth = Truth(front, present)
+    truth = Scene(None, front, present)
     assert truth.label(0, 1).tolist() == truth.label(1, 0).tolist() == [[0, 1, 0, 1, 1, IGNORE]]
 
 
-def test_scenes_repeat_by_seed_and_differ_most_where_labelled(data):
-    def scene(seed):
-        return make_scene(np.random.default_rng(seed), Material(data, TOY), (160, 128))
+def supply(data, folder, **changes):
+    recipe = TOY.model_copy(update={"scene_tokens": (10, 8), **changes})
+    return SceneSupply(recipe, Material(data, recipe), 16, folder)
 
-    scenes = [scene(seed) for seed in range(20)]
-    np.testing.assert_array_equal(scenes[3][0], scene(3)[0])
-    differences = np.stack([cv2.absdiff(*images[:2]).mean(2) for images, _ in scenes])
-    labels = np.stack([truth.label(0, 1) for _, truth in scenes])
-    assert differences[labels == 1].mean() > 1.2 * differences[labels == 0].mean()
+
+def differences_by_label(scenes):
+    differences = np.stack([cv2.absdiff(*scene.images[::2]).mean(2) for scene in scenes])
+    labels = np.stack([scene.label(0, 2) for scene in scenes])
+    return [differences[labels == label].mean() for label in (0, 1)]
+
+
+def test_scenes_repeat_by_seed_and_differ_most_where_labelled(data, tmp_path):
+    scenes = [scene for turn in range(3) for scene in supply(data, tmp_path / "a").turn(0, turn)]
+    np.testing.assert_equal(scenes[:10], supply(data, tmp_path / "b").turn(0, 0))
+    other = supply(data, tmp_path / "a", seed=1).turn(0, 0)
+    assert not np.array_equal(scenes[0].images, other[0].images)
+    unchanged, changed = differences_by_label(scenes)
+    assert changed > 1.2 * unchanged
+
+
+@renders
+def test_rendered_scenes_are_labelled_where_their_laps_differ(data, tmp_path):
+    scenes = supply(data, tmp_path, rendered_share=1).turn(0, 0)
+    # Things 1 and 2 are what only the first lap has, and what only the second has.
+    assert all(any((s.front[visit] == n).any() for s in scenes) for visit, n in ((0, 1), (2, 2)))
+    assert not any((scene.front[0] == 2).any() for scene in scenes)
+    unchanged, changed = differences_by_label(scenes)
+    assert changed > 1.2 * unchanged
 
 
 def test_training_learns_and_an_interrupted_run_resumes_to_the_same_weights(data, tmp_path, caplog):

@@ -1,11 +1,14 @@
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
+from samples import ROOT, noise
 from terdnet_ros.errors import ModelError
 from terdnet_ros.models.spec import Architecture, ModelSpec
 from terdnet_ros.models.terdnet import Decoder
 from terdnet_ros.models.weights import load_model, save_weights, shipped_weights
+from terdnet_ros.runtime.engine import Engine
 
 NARROW = Architecture(projected=2, fused=4, hidden=2, upsampler=(4, 3, 2, 2))
 SPEC = ModelSpec(architecture=NARROW, working_pixels=64 * 96, threshold=0.7)
@@ -22,6 +25,15 @@ def test_a_decoder_and_its_spec_come_back(path):
     model = load_model(str(path))
     assert model.spec == SPEC
     torch.testing.assert_close(model.decoder.state_dict(), decoder.state_dict(), atol=1e-3, rtol=0)
+
+
+def test_a_file_of_format_1_gives_the_scores_that_it_gave_then():
+    folder = ROOT / "test" / "fixtures" / "weights_format_1"
+    model = load_model(str(folder / "decoder.safetensors"))
+    engine = Engine(model, torch.device("cpu"), torch.float32)
+    scores = engine.compare(*(engine.encode(noise(seed, (42, 28))) for seed in (0, 1)))
+    np.testing.assert_allclose(scores, np.load(folder / "scores.npy"), atol=1e-3)
+    assert (engine.spec.threshold, engine.working_size(640, 480)) == (0.6, (70, 56))
 
 
 def test_a_model_without_trained_weights_refuses():

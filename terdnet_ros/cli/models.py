@@ -1,6 +1,8 @@
 """terdnet train, eval and bench. They import torch only when they run."""
 
 import json
+import logging
+from collections import defaultdict
 from dataclasses import asdict, astuple
 from pathlib import Path
 from typing import Annotated
@@ -13,6 +15,7 @@ from terdnet_ros.config import Config, ModelConfig, read_settings, validated
 from terdnet_ros.errors import InputError
 from terdnet_ros.sources.pairs import labelled_sets
 
+_LOG = logging.getLogger(__name__)
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
 Folder = Annotated[Path, typer.Argument(exists=True, file_okay=False)]
 
@@ -39,7 +42,8 @@ def train(
     if out.exists():
         raise InputError(f"{out} exists. Remove it, or choose another --out.")
     settings = validated(Recipe, read_settings(recipe) if recipe else {})
-    material, device = Material(data, settings), choose_device(config.device)
+    material = Material(data, settings)
+    device = choose_device(config.device)
     encoder = pretrained_encoder(settings.architecture.encoder, config.encoder_weights)
     out.parent.mkdir(parents=True, exist_ok=True)
     trainer = Trainer(settings, material, encoder, device, work or out.with_suffix(".work"))
@@ -51,25 +55,42 @@ def train(
 
 
 @with_settings(ModelConfig.model_fields)
-def evaluate(dataset: Folder, config: Config, as_json: AsJson = False) -> None:
+def evaluate(
+    dataset: Folder,
+    config: Config,
+    out: Annotated[
+        Path | None,
+        typer.Option(file_okay=False, help="Folder for scores.json and gallery.html."),
+    ] = None,
+    worst: Annotated[int, typer.Option(min=1, help="Pairs of each set in the gallery.")] = 5,
+    as_json: AsJson = False,
+) -> None:
     """Score a model on every folder under DATASET that has t0/, t1/ and mask/."""
     sets = labelled_sets(dataset)
+    if out:
+        out.mkdir(parents=True, exist_ok=True)
     from terdnet_ros.detection.detector import Detector
+    from terdnet_ros.evaluation.gallery import Gallery
     from terdnet_ros.evaluation.metrics import score
-    from terdnet_ros.evaluation.pairs import count_pair, with_group_averages
+    from terdnet_ros.evaluation.pairs import try_pair, with_group_averages
 
-    detector = Detector(config)
-    scores = with_group_averages(
-        {
-            name: score([count_pair(detector, pair) for pair in progress(pairs, "Scoring")])
-            for name, pairs in sets.items()
-        }
-    )
+    detector, gallery, counts = Detector(config), Gallery(worst), defaultdict(list)
+    for name, pair in progress([(n, p) for n, pairs in sets.items() for p in pairs], "Scoring"):
+        outcome = try_pair(detector, pair)
+        counts[name].append(outcome.counts)
+        if out:
+            gallery.offer(name, outcome)
+    scores = with_group_averages({name: score(images) for name, images in counts.items()})
+    text = json.dumps({name: asdict(row) for name, row in scores.items()}, indent=2)
     if as_json:
-        print(json.dumps({name: asdict(row) for name, row in scores.items()}, indent=2))
+        print(text)
     else:
-        headers = ("set", "pairs", "F1", "pooled F1", "flagged %", "compared %")
+        headers = ("set", "pairs", "F1", "pooled F1", "change IoU", "mIoU", "flagged", "compared")
         print_table(headers, [(name, *astuple(row)) for name, row in scores.items()])
+    if out:
+        (out / "scores.json").write_text(text + "\n")
+        gallery.write(out / "gallery.html", config.model)
+        _LOG.info("The worst pairs are in %s", out / "gallery.html")
 
 
 @with_settings(["model", "device", "encoder_weights"])

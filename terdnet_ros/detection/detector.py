@@ -2,22 +2,13 @@
 
 from dataclasses import dataclass
 
-import cv2
-import numpy as np
-
-from terdnet_ros.alignment.aligner import align
 from terdnet_ros.alignment.view import View
 from terdnet_ros.config import ModelConfig
-from terdnet_ros.detection.composite import in_view_of
-from terdnet_ros.detection.leftover import may_be_parallax
+from terdnet_ros.detection.aligned_pair import AlignedPair
 from terdnet_ros.detection.quality import check_usable
-from terdnet_ros.detection.regions import find_change
-from terdnet_ros.detection.sameness import is_same
-from terdnet_ros.errors import NotAlignedError
 from terdnet_ros.frames import Array, Change, resized, same_shape, size_of
-from terdnet_ros.runtime.engine import Encoded, Engine
-
-_MIN_OVERLAP = 0.3
+from terdnet_ros.models.terdnet import Encoded
+from terdnet_ros.runtime.engine import Engine
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,27 +50,12 @@ class Detector:
         `view` adds t1's pose, calibration and depth. `same_view` vouches that both show one view,
         so that images with nothing in common are change, not a failure.
         """
-        alignment = align(reference.view, view or View.of(t1), self._config.alignment)
-        if not (alignment.confirmed or same_view):
-            raise NotAlignedError("the two images have too little in common to be aligned")
-        if (overlap := alignment.warp.to_keyframe.visible.mean()) < _MIN_OVERLAP:
-            raise NotAlignedError(f"the two views overlap by only {overlap:.0%}")
-
-        live, warp = self._to_working_size(t1), alignment.warp
-        warped = in_view_of(reference.image, live, warp.to_live)
-        scores = self.engine.compare(reference.encoded, self.engine.encode(warped))
-        scores[is_same(reference.image, warped)] = 0
-        back = warp.to_keyframe.resized(size_of(live), size_of(scores))
-        valid = back.visible
-        if (slack := warp.slack_at(size_of(scores))) is not None:
-            doubtful = may_be_parallax(scores, self._threshold, slack)
-            valid = valid & (back.fetch(doubtful.astype(np.float32)) == 0)
-        return find_change(
-            cv2.resize(back.fetch(scores), size_of(t1)),
-            cv2.resize(np.uint8(255) * valid, size_of(t1), interpolation=cv2.INTER_NEAREST_EXACT),
-            self._threshold,
-            self._config.min_region,
+        live, view = self._to_working_size(t1), view or View.of(t1)
+        pair = AlignedPair.of(
+            reference.image, reference.view, live, view, self._config.alignment, same_view=same_view
         )
+        scores = self.engine.compare(reference.encoded, self.engine.encode(pair.after))
+        return pair.change(scores, size_of(t1), self._threshold, self._config.min_region)
 
     def _to_working_size(self, image: Array) -> Array:
         return resized(image, self.engine.working_size(*size_of(image)))

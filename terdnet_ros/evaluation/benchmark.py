@@ -19,9 +19,10 @@ from terdnet_ros.detection.detector import Detector
 from terdnet_ros.errors import ModelError
 from terdnet_ros.frames import Array, Camera, Frame, Status, sampled
 from terdnet_ros.models.sam_weights import pretrained_vit_b
+from terdnet_ros.models.terdnet import Encoded
 from terdnet_ros.patrol import Patrol
 from terdnet_ros.runtime.devices import choose_device
-from terdnet_ros.runtime.engine import Encoded, Engine
+from terdnet_ros.runtime.engine import Engine
 
 Value = TypeVar("Value")
 _KEYFRAMES_IN_REACH = 6

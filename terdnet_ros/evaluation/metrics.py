@@ -29,11 +29,13 @@ class Counts:
 
 @dataclass(frozen=True)
 class Scores:
-    """Percentages. The F1 scores are None where nothing truly changed."""
+    """Percentages. F1 and IoU are None where nothing truly changed."""
 
     images: int
     f1: float | None  # Of each image that has a true change, averaged.
-    pooled_f1: float | None  # Of all pixels together.
+    pooled_f1: float | None  # Of all pixels together, as are the next two.
+    change_iou: float | None
+    miou: float | None  # The mean of the changed and the static class's IoU.
     flagged: float
     compared: float
 
@@ -44,10 +46,16 @@ def score(images: Sequence[Counts]) -> Scores:
         return 100 * hits / (hits + sum(counts.false_alarms + counts.misses for counts in group))
 
     changed = [counts for counts in images if counts.hits + counts.misses]
+    hits, total = (sum(getattr(counts, name) for counts in images) for name in ("hits", "total"))
+    errors = sum(counts.false_alarms + counts.misses for counts in images)
+    change_iou = 100 * hits / max(hits + errors, 1)
+    static_iou = 100 * (1 - errors / max(total - hits, 1))
     return Scores(
         images=len(images),
         f1=float(np.mean([f1([counts]) for counts in changed])) if changed else None,
         pooled_f1=f1(images) if changed else None,
+        change_iou=change_iou if changed else None,
+        miou=(change_iou + static_iou) / 2 if changed else None,
         flagged=100 * float(np.mean([(c.hits + c.false_alarms) / max(c.total, 1) for c in images])),
         compared=100 * float(np.mean([c.compared / max(c.total, 1) for c in images])),
     )
@@ -64,6 +72,8 @@ def average(sets: Sequence[Scores]) -> Scores:
         images=sum(scores.images for scores in sets),
         f1=mean([scores.f1 for scores in sets]),
         pooled_f1=mean([scores.pooled_f1 for scores in sets]),
+        change_iou=mean([scores.change_iou for scores in sets]),
+        miou=mean([scores.miou for scores in sets]),
         flagged=float(np.mean([scores.flagged for scores in sets])),
         compared=float(np.mean([scores.compared for scores in sets])),
     )

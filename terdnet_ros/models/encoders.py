@@ -1,22 +1,34 @@
 """The frozen encoders that a TERDNet can stand on."""
 
+import math
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from terdnet_ros.errors import ModelError
+from terdnet_ros.models.fusion import LEVELS
 from terdnet_ros.models.sam import SamEncoder
 from terdnet_ros.models.sam_weights import pretrained_vit_b
 
-_TIMM_VITS = {"dinov2-s": "vit_small_patch14_reg4_dinov2.lvd142m"}
+_DINOV2_S = "vit_small_patch14_reg4_dinov2.lvd142m"
+# timm's name, how timm is to build it, and how many of its blocks run.
+_TIMM_VITS: dict[str, tuple[str, dict[str, Any], int]] = {
+    "dinov2-s": (_DINOV2_S, {}, 12),
+    # Early blocks compare places as well as late ones. 592 px keeps all 37 x 37 positions.
+    "dinov2-s-early": (_DINOV2_S, {"patch_size": 16, "img_size": 592}, 4),
+    "dinov2-s-6": (_DINOV2_S, {"patch_size": 16, "img_size": 592}, 6),
+}
 ENCODERS = ("sam-b", *_TIMM_VITS)
 
 
 class TimmEncoder(nn.Module):
     """A timm vision transformer with the interface of `SamEncoder`."""
 
-    def __init__(self, name: str, weights: Path | None) -> None:
+    def __init__(
+        self, name: str, options: dict[str, Any], blocks: int, weights: Path | None
+    ) -> None:
         import timm  # Slow to import, and the default model does not need it.
 
         super().__init__()
@@ -25,16 +37,16 @@ class TimmEncoder(nn.Module):
             pretrained=True,
             pretrained_cfg_overlay={"file": str(weights)} if weights else None,
             dynamic_img_size=True,
+            **options,
         )
+        self._levels = [math.ceil(blocks * (level + 1) / LEVELS) - 1 for level in range(LEVELS)]
+        self.vit.prune_intermediate_layers(self._levels)
         self.channels: int = self.vit.embed_dim
         self.stride: int = self.vit.patch_embed.patch_size[0]
 
     def forward(self, images: Tensor) -> Tensor:
         """Normalised RGB (B, 3, H, W) to features (B, H / stride, W / stride, 4, C)."""
-        quarter = len(self.vit.blocks) // 4
-        levels = self.vit.get_intermediate_layers(
-            images, n=[quarter * i - 1 for i in (1, 2, 3, 4)], reshape=True
-        )
+        levels = self.vit.get_intermediate_layers(images, n=self._levels, reshape=True)
         return torch.stack([level.permute(0, 2, 3, 1) for level in levels], dim=3)
 
 
@@ -48,9 +60,10 @@ def pretrained_encoder(name: str, weights: Path | None = None) -> Encoder:
     if name not in _TIMM_VITS:
         return SamEncoder(pretrained_vit_b(weights)).requires_grad_(False).eval()
     try:
-        return TimmEncoder(_TIMM_VITS[name], weights).requires_grad_(False).eval()
+        return TimmEncoder(*_TIMM_VITS[name], weights).requires_grad_(False).eval()
     except (OSError, RuntimeError) as error:
         raise ModelError(
             f"Cannot load the {name} encoder ({error!s:.200}). Copy model.safetensors from "
-            f"https://huggingface.co/timm/{_TIMM_VITS[name]} and give its path as encoder_weights."
+            f"https://huggingface.co/timm/{_TIMM_VITS[name][0]} and give its path as "
+            "encoder_weights."
         ) from error

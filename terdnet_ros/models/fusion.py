@@ -68,9 +68,8 @@ class FeatureFusion(nn.Module):
         correlations = LEVELS * ((2 * self.radius + 1) ** 2 + 4 * self.peaks)
         self.mix = conv_bn_relu(correlations + 2 * projected, architecture.fused, 1)
 
-    def forward(self, m0: Tensor, m1: Tensor, projected: Sequence[Tensor] = ()) -> Tensor:
-        """Features (B, H, W, level, C) to x (B, fused, H, W). Their projections may be given."""
-        projected = projected or [self.project(as_channels(m)) for m in (m0, m1)]
+    def forward(self, m0: Tensor, m1: Tensor, projected: Sequence[Tensor]) -> Tensor:
+        """Features (B, H, W, level, C), and what `project` made of each, to x (B, fused, H, W)."""
         volume = local_correlation(m0, m1, self.radius)
         parts = [as_channels(volume), *projected]
         if self.peaks:
@@ -78,9 +77,11 @@ class FeatureFusion(nn.Module):
         return self.mix(torch.cat(parts, dim=1).contiguous(memory_format=torch.channels_last))
 
 
-def conv_bn_relu(inputs: int, outputs: int, kernel: int) -> nn.Sequential:
+def conv_bn_relu(
+    inputs: int, outputs: int, kernel: int, stride: int = 1, dilation: int = 1
+) -> nn.Sequential:
     return nn.Sequential(
-        nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2, bias=False),
+        nn.Conv2d(inputs, outputs, kernel, stride, dilation * (kernel // 2), dilation, bias=False),
         nn.BatchNorm2d(outputs),
         nn.ReLU(),
     )

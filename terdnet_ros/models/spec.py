@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, model_validator
 
 MAX_WORKING_SIDE = 1024  # SAM's position tables end here.
 
@@ -25,6 +25,14 @@ class Architecture(BaseModel):
     normalise_features: bool = False
     absolute_difference: bool = False
     correlation_peaks: bool = False
+    kept_channels: NonNegativeInt = 0
+    refiner: NonNegativeInt = 0
+
+    @model_validator(mode="after")
+    def _kept_channels_are_normalised(self) -> "Architecture":
+        if self.kept_channels and not self.normalise_features:
+            raise ValueError("kept_channels needs normalise_features")
+        return self
 
 
 class ModelSpec(BaseModel):

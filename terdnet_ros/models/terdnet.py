@@ -1,37 +1,28 @@
 """TERDNet: a frozen encoder and the recurrent decoder that compares its features."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from terdnet_ros.errors import ModelError
 from terdnet_ros.models.encoders import Encoder
 from terdnet_ros.models.fusion import LEVELS, FeatureFusion, as_channels, conv_bn_relu
 from terdnet_ros.models.gru import ThreeGateGru
+from terdnet_ros.models.normalisation import FeatureNorm
+from terdnet_ros.models.refiner import Refiner
 from terdnet_ros.models.spec import Architecture, ModelSpec
 from terdnet_ros.models.upsampler import CombinedUpsampler
 
 
-class FeatureNorm(nn.Module):
-    """Standardises channels and gives tokens unit RMS, which turns correlation into cosine."""
+class Encoded(NamedTuple):
+    """All that the network knows of one batch of images, before it sees the other."""
 
-    mean: Tensor
-    std: Tensor
-
-    def __init__(self, channels: int) -> None:
-        super().__init__()
-        self.register_buffer("mean", torch.zeros(LEVELS, channels))
-        self.register_buffer("std", torch.ones(LEVELS, channels))
-
-    def fit(self, features: Tensor) -> None:
-        std, mean = torch.std_mean(features.flatten(0, 2).float(), dim=0)
-        self.mean.copy_(mean)
-        self.std.copy_(std.clamp_min(1e-3))
-
-    def forward(self, features: Tensor) -> Tensor:
-        standard = (features - self.mean) / self.std
-        return F.rms_norm(standard, standard.shape[-1:], eps=1e-6)
+    images: Tensor  # uint8 RGB (B, ?, ?, 3).
+    features: Tensor  # (B, H, W, level, C)
+    projected: Tensor
 
 
 class Decoder(nn.Module):
@@ -39,32 +30,39 @@ class Decoder(nn.Module):
 
     def __init__(self, channels: int, architecture: Architecture) -> None:
         super().__init__()
+        kept, hidden = architecture.kept_channels, architecture.hidden
+        if kept > channels:
+            raise ModelError(f"kept_channels is {kept}, but the encoder has only {channels}.")
         self.iterations = architecture.iterations
         self.absolute_difference = architecture.absolute_difference
-        self.norm = FeatureNorm(channels) if architecture.normalise_features else nn.Identity()
+        self.norm = (
+            FeatureNorm(channels, kept) if architecture.normalise_features else nn.Identity()
+        )
+        channels = kept or channels
         self.fusion = FeatureFusion(channels, architecture)
-        self.first_state = conv_bn_relu(channels, architecture.hidden, 1)
-        self.gru = ThreeGateGru(LEVELS * channels, architecture.fused, architecture.hidden)
-        self.readout = conv_bn_relu(architecture.hidden, architecture.upsampler[0], 3)
+        self.first_state = conv_bn_relu(channels, hidden, 1)
+        self.gru = ThreeGateGru(LEVELS * channels, architecture.fused, hidden)
+        self.readout = conv_bn_relu(hidden, architecture.upsampler[0], 3)
         self.upsampler = CombinedUpsampler(architecture.upsampler)
+        self.refiner = Refiner(hidden, architecture.refiner) if architecture.refiner else None
 
-    def forward(
-        self,
-        m0: Tensor,
-        m1: Tensor,
-        iterations: Sequence[int] = (),
-        projected: Sequence[Tensor] = (),
-    ) -> list[Tensor]:
-        """Logits (B, 2, 16 H, 16 W), static then change, of the chosen iterations or the last.
+    def prepare(self, images: Tensor, features: Tensor) -> Encoded:
+        """`features` have passed `norm`."""
+        return Encoded(images, features, self.fusion.project(as_channels(features)))
 
-        m0 and m1 are features (B, H, W, level, C) that have passed `norm`.
-        """
+    def forward(self, t0: Encoded, t1: Encoded, iterations: Sequence[int] = ()) -> list[Tensor]:
+        """Logits (B, 2, 16 H, 16 W), static then change, of the chosen iterations or the last."""
         iterations = iterations or [self.iterations - 1]
+        m0, m1 = t0.features, t1.features
         difference = (m0 - m1).abs_() if self.absolute_difference else m0 - m1
         h = self.first_state(as_channels(difference[..., -1:, :]))
-        x = self.fusion(m0, m1, projected)
+        x = self.fusion(m0, m1, (t0.projected, t1.projected))
         states = self.gru(h, x, as_channels(difference), max(iterations) + 1)
-        return [self.upsampler(self.readout(states[k])) for k in iterations]
+        return [self._logits(states[k], t0, t1) for k in iterations]
+
+    def _logits(self, h: Tensor, t0: Encoded, t1: Encoded) -> Tensor:
+        logits = self.upsampler(self.readout(h))
+        return self.refiner(logits, h, t0.images, t1.images) if self.refiner else logits
 
 
 def change_probability(logits: Tensor) -> Tensor:
@@ -86,16 +84,19 @@ class TerdNet(nn.Module):
         self.register_buffer("pixel_mean", 255 * torch.tensor(spec.pixel_mean))
         self.register_buffer("pixel_std", 255 * torch.tensor(spec.pixel_std))
 
+    def working_size(self, width: int, height: int) -> tuple[int, int]:
+        return self.spec.working_size(width, height, self.encoder.stride)
+
     def raw_features(self, images: Tensor) -> Tensor:
         """uint8 RGB (B, H, W, 3), sides a multiple of the encoder's stride, to its features."""
         dtype = next(self.encoder.parameters()).dtype
         normalised = ((images - self.pixel_mean) / self.pixel_std).to(dtype)
         return self.encoder(normalised.permute(0, 3, 1, 2))
 
-    def encode(self, images: Tensor) -> Tensor:
-        """As `raw_features`, but ready for `compare`."""
-        return self.decoder.norm(self.raw_features(images))
+    def encode(self, images: Tensor) -> Encoded:
+        return self.decoder.prepare(images, self.decoder.norm(self.raw_features(images)))
 
-    def compare(self, m0: Tensor, m1: Tensor, projected: Sequence[Tensor] = ()) -> Tensor:
-        """The probability of change (B, 16 H, 16 W) for features of H by W tokens."""
-        return change_probability(self.decoder(m0, m1, projected=projected)[0])
+    def compare(self, t0: Encoded, t1: Encoded) -> Tensor:
+        """The probability of change, float32 (B, H, W), at the size of the images."""
+        probability = change_probability(self.decoder(t0, t1)[0])[:, None]
+        return F.interpolate(probability, t0.images.shape[1:3], mode="bilinear")[:, 0]

@@ -27,14 +27,14 @@ class CombinedUpsampler(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         *wide, third, last = self.convs
         for conv in wide:
-            x = _double(conv(x))
+            x = double(conv(x))
         # No activation lies between the last two convolutions. So the third can give the 2 x 9
         # terms of the last directly, and only those are doubled, shifted and summed.
         kernel = torch.einsum("ocyx,cikl->oyxikl", last.weight, third.weight).flatten(0, 2)
-        terms = _double(F.conv2d(x, kernel, padding=1))
+        terms = double(F.conv2d(x, kernel, padding=1))
         shifts = torch.eye(18, dtype=x.dtype, device=x.device).view(18, 2, 3, 3).transpose(0, 1)
-        return _double(self.norm(F.conv2d(terms, shifts, padding=1)).relu())
+        return double(self.norm(F.conv2d(terms, shifts, padding=1)).relu())
 
 
-def _double(x: Tensor) -> Tensor:
+def double(x: Tensor) -> Tensor:
     return F.interpolate(x, scale_factor=2, mode="bilinear")

@@ -11,7 +11,7 @@ from terdnet_ros.models.encoders import pretrained_encoder
 from terdnet_ros.models.spec import ModelSpec
 from terdnet_ros.models.terdnet import Decoder, TerdNet
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # It only added options, so format 1 is read as it is.
 _SHIPPED = Path(__file__).parent.parent / "weights"
 
 
@@ -37,13 +37,17 @@ def load_model(name_or_file: str, encoder_weights: Path | None = None) -> TerdNe
     spec = read_spec(path)
     encoder = pretrained_encoder(spec.architecture.encoder, encoder_weights)
     decoder = Decoder(encoder.channels, spec.architecture)
+    load_decoder(decoder, path)
+    return TerdNet(spec, encoder, decoder).requires_grad_(False).eval()
+
+
+def load_decoder(decoder: Decoder, path: Path) -> None:
     try:
         decoder.load_state_dict(load_file(path))
     except RuntimeError as error:
         raise ModelError(f"{path} does not fit its own architecture: {error!s:.200}") from error
     if not all(torch.isfinite(tensor).all() for tensor in decoder.state_dict().values()):
         raise ModelError(f"{path} holds NaN or infinite weights.")
-    return TerdNet(spec, encoder, decoder).requires_grad_(False).eval()
 
 
 def read_spec(path: Path) -> ModelSpec:

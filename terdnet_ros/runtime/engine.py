@@ -2,18 +2,16 @@
 
 import logging
 from itertools import pairwise
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import torch
-from torch import Tensor, nn
-from torch.nn import functional as F
+from torch import nn
 from torch.nn.utils import fuse_conv_bn_eval
 
 from terdnet_ros.config import ModelConfig
 from terdnet_ros.errors import ModelError
 from terdnet_ros.frames import Array
-from terdnet_ros.models.fusion import as_channels
-from terdnet_ros.models.terdnet import TerdNet
+from terdnet_ros.models.terdnet import Encoded, TerdNet
 from terdnet_ros.models.weights import load_model
 from terdnet_ros.runtime.devices import (
     choose_device,
@@ -25,13 +23,6 @@ from terdnet_ros.runtime.devices import (
 
 _LOG = logging.getLogger(__name__)
 EngineT = TypeVar("EngineT", bound="Engine")
-
-
-class Encoded(NamedTuple):
-    """All that the network computes from one image alone."""
-
-    features: Tensor
-    projected: Tensor
 
 
 class Engine:
@@ -57,20 +48,17 @@ class Engine:
         return engine
 
     def working_size(self, width: int, height: int) -> tuple[int, int]:
-        return self.spec.working_size(width, height, self._model.encoder.stride)
+        return self._model.working_size(width, height)
 
     @torch.inference_mode()
     def encode(self, image: Array) -> Encoded:
         """A uint8 RGB image (H, W, 3) of a working size. The result stays on the device."""
-        features = self._model.encode(torch.tensor(image[None], device=self._device))
-        return Encoded(features, self._model.decoder.fusion.project(as_channels(features)))
+        return self._model.encode(torch.tensor(image[None], device=self._device))
 
     @torch.inference_mode()
     def compare(self, t0: Encoded, t1: Encoded) -> Array:
         """The probability of change, float32, at the size of the encoded images."""
-        probability = self._model.compare(t0.features, t1.features, (t0.projected, t1.projected))
-        size = [tokens * self._model.encoder.stride for tokens in t0.features.shape[1:3]]
-        probability = F.interpolate(probability[None], size, mode="bilinear")[0, 0].cpu()
+        probability = self._model.compare(t0, t1)[0].cpu()
         if not probability.isfinite().all():
             raise ModelError(f"The network overflowed on {self.description}: its output has NaN.")
         return probability.numpy()

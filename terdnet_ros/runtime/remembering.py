@@ -6,7 +6,8 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from terdnet_ros.frames import Array
-from terdnet_ros.runtime.engine import Encoded, Engine
+from terdnet_ros.models.terdnet import Encoded
+from terdnet_ros.runtime.engine import Engine
 
 
 class RememberingEngine(Engine):

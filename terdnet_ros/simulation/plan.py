@@ -40,6 +40,9 @@ class RoutePlan(Settings):
     added: int = Field(3, ge=0, le=4, description="Objects that only the second lap has.")
     removed: int = Field(3, ge=0, le=4, description="Objects that only the first lap has.")
     moved: int = Field(1, ge=0, le=4, description="Objects that move between the laps.")
+    smallest: float = Field(
+        1.0, ge=0.05, le=1, description="Loose objects shrink by random factors from this to 1."
+    )
     passers_by: int = Field(0, ge=0, le=10, description="People who walk about in both laps.")
     field_of_view: float = Field(70.0, ge=30, le=120, description="Degrees from side to side.")
     lens: Literal["pinhole", "fisheye"] = Field("pinhole", description="pinhole or fisheye.")

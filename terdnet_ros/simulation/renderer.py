@@ -4,10 +4,11 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.spatial.transform import Rotation
 
 from terdnet_ros.alignment.lens import Lens
@@ -28,10 +29,18 @@ except (ImportError, AttributeError) as error:  # PyOpenGL raises the second wit
         "Simulating needs this package's `render` extra, and OSMesa (Debian's libosmesa6)."
     ) from error
 
-_LIGHTS = {  # The lamp's position and colour, ambient light, and the robot's own lamp.
-    "day": ((1.5, -1.0, 11), (0.55, 0.55, 0.55), (0.42, 0.42, 0.44), 0.3),
-    "evening": ((-1.5, 1.2, 11), (0.5, 0.42, 0.3), (0.33, 0.3, 0.27), 0.3),
-    "night": ((3.0, 2.5, 11), (0.12, 0.13, 0.2), (0.05, 0.05, 0.07), 0.25),
+
+class Lights(NamedTuple):
+    lamp_position: ArrayLike
+    lamp_colour: ArrayLike
+    ambient: ArrayLike
+    headlight: float
+
+
+LIGHTS: dict[Lighting, Lights] = {
+    "day": Lights((1.5, -1.0, 11), (0.55, 0.55, 0.55), (0.42, 0.42, 0.44), 0.3),
+    "evening": Lights((-1.5, 1.2, 11), (0.5, 0.42, 0.3), (0.33, 0.3, 0.27), 0.3),
+    "night": Lights((3.0, 2.5, 11), (0.12, 0.13, 0.2), (0.05, 0.05, 0.07), 0.25),
 }
 _HIDDEN: Place = (np.array([0, 0, -10]), 0)
 _LARGEST_SIDE = 1600
@@ -63,9 +72,9 @@ class Renderer:
         self._data = mujoco.MjData(self._model)
         self._renderer = mujoco.Renderer(self._model, height, width)
 
-    def colour(self, pose: Array, lap: int, people: Sequence[Place], lighting: Lighting) -> Array:
+    def colour(self, pose: Array, lap: int, people: Sequence[Place], lights: Lights) -> Array:
         model, headlight = self._model, self._model.vis.headlight
-        model.light_pos[0], model.light_diffuse[0], headlight.ambient, own = _LIGHTS[lighting]
+        model.light_pos[0], model.light_diffuse[0], headlight.ambient, own = lights
         model.light_dir[0] = -model.light_pos[0] / np.linalg.norm(model.light_pos[0])
         headlight.diffuse, headlight.specular = (own,) * 3, (0, 0, 0)
         self._renderer.disable_depth_rendering()

@@ -12,8 +12,9 @@ from scipy.spatial.transform import Rotation
 from terdnet_ros.alignment.lens import Lens
 from terdnet_ros.frames import NANOSECONDS, Array, Camera, Frame
 from terdnet_ros.mapping.trajectory import pose_matrix
+from terdnet_ros.simulation.loop import Loop
 from terdnet_ros.simulation.plan import RoutePlan
-from terdnet_ros.simulation.renderer import Renderer
+from terdnet_ros.simulation.renderer import LIGHTS, Renderer
 from terdnet_ros.simulation.site import Site
 from terdnet_ros.sources.route_bag import MOUNT, RouteBag
 
@@ -38,7 +39,7 @@ class Route:
     def __init__(self, plan: RoutePlan) -> None:
         self.plan, self.site = plan, Site(plan)
         self.frames_per_lap = round(self.site.loop.length / plan.step)
-        self._camera = _camera(plan)
+        self._camera = camera_of(plan)
         self._renderer = Renderer(self.site, Lens.of(self._camera, _SIZE))
 
     def true_pose(self, index: int) -> Array:
@@ -46,23 +47,18 @@ class Route:
         lap, loop = index // self.frames_per_lap, self.site.loop
         side, glance = lap * self.plan.random("lap").choice([-1, 1], 2)
         travelled = (index + 0.3 * lap) * loop.length / self.frames_per_lap
-        position, heading = loop.at(travelled, side * self.plan.offset)
-        heading += glance * np.radians(self.plan.turn)
-        return pose_matrix(position, Rotation.from_euler("ZY", [heading, _PITCH])) @ MOUNT
+        return camera_pose(loop, travelled, side * self.plan.offset, glance * self.plan.turn)
 
     def reported_pose(self, index: int) -> Array:
         """Each is wrong by the plan's whole error, in a direction of its own."""
-        rng = self.plan.random(f"pose {index}")
-        return self.true_pose(index) @ pose_matrix(
-            self.plan.pose_error * _direction(rng),
-            Rotation.from_rotvec(self.plan.pose_angle_error * _direction(rng), degrees=True),
-        )
+        plan, rng = self.plan, self.plan.random(f"pose {index}")
+        return self.true_pose(index) @ pose_error(rng, plan.pose_error, plan.pose_angle_error)
 
     def shot(self, index: int) -> Shot:
         plan, lap, pose = self.plan, index // self.frames_per_lap, self.true_pose(index)
         rng, seconds = plan.random(f"frame {index}"), self.seconds(index)
         lighting, people = plan.lighting if lap else "day", self.site.people_at(seconds)
-        image = self._renderer.colour(pose, lap, people, lighting)
+        image = self._renderer.colour(pose, lap, people, LIGHTS[lighting])
         grain = rng.normal(0, _SENSOR_NOISE[lighting], image.shape)
         image = np.rint(image + grain).clip(0, 255).astype(np.uint8)
 
@@ -97,12 +93,25 @@ class Route:
         self._renderer.close()
 
 
-def _camera(plan: RoutePlan) -> Camera:
+def camera_of(plan: RoutePlan) -> Camera:
     (width, height), half_field = _SIZE, np.radians(plan.field_of_view) / 2
     is_fisheye = plan.lens == "fisheye"
     focal = width / 2 / (half_field if is_fisheye else np.tan(half_field))
     K = np.array([[focal, 0, (width - 1) / 2], [0, focal, (height - 1) / 2], [0, 0, 1]])
     return Camera(*_SIZE, K, "equidistant", (0.0,) * 4) if is_fisheye else Camera(*_SIZE, K)
+
+
+def camera_pose(loop: Loop, travelled: float, outwards: float, turn: float) -> Array:
+    """On a robot beside the route, which looks `turn` degrees to the left."""
+    position, heading = loop.at(travelled, outwards)
+    angles = [heading + np.radians(turn), _PITCH]
+    return pose_matrix(position, Rotation.from_euler("ZY", angles)) @ MOUNT
+
+
+def pose_error(rng: Generator, metres: float, degrees: float) -> Array:
+    return pose_matrix(
+        metres * _direction(rng), Rotation.from_rotvec(degrees * _direction(rng), degrees=True)
+    )
 
 
 def _direction(rng: Generator) -> Array:

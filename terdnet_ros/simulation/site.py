@@ -7,6 +7,7 @@ import numpy as np
 
 from terdnet_ros.frames import Array
 from terdnet_ros.simulation.building import building
+from terdnet_ros.simulation.fields import log_uniform
 from terdnet_ros.simulation.loop import Loop
 from terdnet_ros.simulation.plan import RoutePlan
 from terdnet_ros.simulation.solids import Thing, carton_or_drum, model_from, person
@@ -49,13 +50,14 @@ class Site:
         return places
 
     def _loose_objects(self, plan: RoutePlan) -> list[LooseObject]:
-        rng = plan.random("objects")
+        rng, sizes = plan.random("objects"), plan.random("sizes")
         changes = ["added"] * plan.added + ["removed"] * plan.removed + ["moved"] * plan.moved
         changes += ["none"] * _UNCHANGED
         # Spots lie outside the loop, where a camera that drives it looks.
         objects = []
         for change, spot in zip(changes, rng.permutation(_SPOTS), strict=False):
             thing = model_from(plan.meshes, rng) if plan.meshes else carton_or_drum(rng)
+            thing = thing.scaled(log_uniform(sizes, plan.smallest, 1))
             along, outwards = spot * self.loop.length / _SPOTS, rng.uniform(1.35, 1.6)
             first, second = (
                 (self.loop.at(along + shift, outwards)[0], rng.uniform(0, np.pi))

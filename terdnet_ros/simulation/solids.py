@@ -1,6 +1,6 @@
 """The shapes that a site is built from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -31,6 +31,10 @@ class Thing:
 
     solids: list[Solid]
     extent: Array
+
+    def scaled(self, factor: float) -> "Thing":
+        solids = [replace(s, centre=s.centre * factor, size=s.size * factor) for s in self.solids]
+        return Thing(solids, self.extent * factor)
 
 
 def carton_or_drum(rng: Generator) -> Thing:

@@ -6,7 +6,7 @@ from numpy.random import Generator
 from numpy.typing import ArrayLike
 
 from terdnet_ros.frames import Array
-from terdnet_ros.training.fields import ragged_noise
+from terdnet_ros.simulation.fields import ragged_noise
 
 
 def mottled(rng: Generator, colour: ArrayLike, side: int) -> Array:

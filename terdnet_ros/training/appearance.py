@@ -3,12 +3,15 @@
 Images here are float32 RGB from 0 to 1. `severity` runs from 0 (the same minute) to 1.
 """
 
+from dataclasses import dataclass
+
 import cv2
 import numpy as np
 from numpy.random import Generator
 
-from terdnet_ros.frames import Array
-from terdnet_ros.training.fields import (
+from terdnet_ros.frames import Array, resized, size_of
+from terdnet_ros.simulation.fields import (
+    blend,
     displace,
     log_uniform,
     pixel_grid,
@@ -16,31 +19,35 @@ from terdnet_ros.training.fields import (
     ragged_noise,
     smooth_noise,
 )
+from terdnet_ros.training.vegetation import foliage_of
+
+_DARKEST, _BRIGHTEST = 0.15, 0.7  # The mean that automatic exposure allows.
 
 
 def weather(rng: Generator, image: Array, severity: float) -> Array:
     """Acts on the background only: wind, season, clouds and snow."""
     shape = image.shape[:2]
-    red, green, blue = cv2.split(cv2.GaussianBlur(image, (0, 0), 2))
-    foliage = np.clip((green - np.maximum(0.95 * red, blue) - 0.01) * 25, 0, 1)[..., None]
+    red, _, blue = cv2.split(cv2.GaussianBlur(image, (0, 0), 2))
+    foliage = foliage_of(image)[..., None]
     height = np.linspace(0, 1, shape[0], dtype=np.float32)[:, None]
-    if rng.random() < 0.3:
-        cell = rng.uniform(4, 12)
+    if severity and rng.random() < 0.35:
+        cell = rng.uniform(3, 10)
         ripples = np.dstack([smooth_noise(rng, shape, cell) for _ in range(2)])
         patch = np.clip(smooth_noise(rng, shape, 150), 0, 1)[..., None]
         image = displace(image, ripples * np.maximum(foliage, 0.5 * patch) * rng.uniform(1, 3))
     if rng.random() < 0.5 * severity:
         tint = rng.uniform((0.9, 0.8, 0.5), (1.5, 1.1, 1.2))
-        image = _blend(image, _grey(image) * tint + rng.uniform(0, 0.3), foliage)
-    if rng.random() < 0.6 * severity:
-        sky = np.clip((blue - 0.55) * 8, 0, 1) * (blue >= red) * np.clip(2 - 4 * height, 0, 1)
-        clouds = np.clip(ragged_noise(rng, shape, 70) * 0.4 + rng.random(), 0, 1)[..., None]
-        colour = _blend(np.array([0.35, 0.55, 0.9]), np.full(3, rng.uniform(0.6, 1)), clouds)
-        image = _blend(image, colour, sky[..., None])
+        frost = np.clip(ragged_noise(rng, shape, 5), 0, 1)[..., None] * max(rng.uniform(-1, 0.8), 0)
+        image = blend(image, _grey(image) * tint + rng.uniform(0, 0.25) + frost, foliage)
+    if rng.random() < 0.7 * severity:
+        sky = np.clip((blue - 0.55) * 8, 0, 1) * (blue >= red) * np.clip(2 - 3 * height, 0, 1)
+        clouds = np.clip(ragged_noise(rng, shape, 50) * 0.5 + rng.random(), 0, 1)[..., None]
+        clear = np.array([0.35, 0.55, 0.9]) if rng.random() < 0.6 else np.array([0.45, 0.5, 0.55])
+        image = blend(image, blend(clear, np.full(3, rng.uniform(0.7, 1)), clouds), sky[..., None])
     if rng.random() < 0.2 * severity:
-        ground = (height - rng.uniform(0.4, 0.8)) * 8 + ragged_noise(rng, shape, 30) * 0.6
+        ground = (height - rng.uniform(0.5, 0.85)) * 8 + ragged_noise(rng, shape, 30) * 0.6
         snow = np.clip(ground, 0, rng.uniform(0.6, 0.95))[..., None]
-        image = _blend(image, 0.3 * _grey(image) + rng.uniform(0.55, 0.75), snow)
+        image = blend(image, 0.3 * _grey(image) + rng.uniform(0.6, 0.8), snow)
     return image
 
 
@@ -49,42 +56,76 @@ def light(rng: Generator, image: Array, severity: float) -> Array:
     gain = np.exp(severity * (rng.normal(0, 0.3) + 0.25 * smooth_noise(rng, shape, 160)))
     image = image * gain[..., None] * np.exp(rng.normal(0, 0.1 * severity, 3)).astype(np.float32)
     if rng.random() < 0.55 * severity:
-        blotches = (ragged_noise(rng, shape, log_uniform(rng, 25, 200)) > 0.3).astype(np.float32)
-        outline = blotches if rng.random() < 0.6 else np.roll(polygon(rng, shape), 120, axis=1)
-        shade = cv2.GaussianBlur(outline, (0, 0), log_uniform(rng, 0.8, 8))[..., None]
-        image = _blend(image, image * rng.uniform(0.35, 0.75) * np.array([0.9, 1, 1.1]), shade)
+        shade = cv2.GaussianBlur(_shadow(rng, shape), (0, 0), log_uniform(rng, 0.6, 6))[..., None]
+        depth = log_uniform(rng, 0.12, 0.75)
+        image = blend(image * depth**-0.25, image * depth * np.array([0.9, 1, 1.1]), shade)
     if rng.random() < 0.25 * severity:
         offsets = pixel_grid(shape) - rng.random(2) * shape[::-1]
         spot = np.exp(-np.square(offsets / log_uniform(rng, 15, 130)).sum(axis=2))[..., None]
         is_glare = rng.random() < 0.5
-        image = image + spot * rng.uniform(0.2, 0.7) if is_glare else image * (0.35 + spot)
+        image = image + spot * rng.uniform(0.2, 0.7) if is_glare else image * (0.2 + spot)
     if rng.random() < 0.15 * severity:
-        image = _blend(image, np.full(3, rng.uniform(0.3, 0.9)), np.array(rng.uniform(0.2, 0.55)))
-    saturation = 0 if rng.random() < 0.06 * severity else np.exp(rng.normal(0, 0.3 * severity))
-    image = _blend(_grey(image), image, np.array(saturation))
-    return np.clip(image, 0, 1) ** np.float32(np.exp(rng.normal(0, 0.22 * severity)))
+        image = blend(image, np.full(3, rng.uniform(0.3, 0.9)), np.array(rng.uniform(0.2, 0.55)))
+    saturation = 0 if rng.random() < 0.05 * severity else np.exp(rng.normal(0, 0.35 * severity))
+    image = blend(_grey(image), image, np.array(saturation))
+    image = np.clip(image * min(_BRIGHTEST / (image.mean() + 1e-3), 1), 0, 1)
+    if rng.random() < 0.25 * severity:  # A hard tone curve loses the shadows and the highlights.
+        return np.clip((image - rng.uniform(0.03, 0.2)) * rng.uniform(1.1, 1.7), 0, 1)
+    if rng.random() < 0.2 * severity:  # Exposed for the sky, or at dusk.
+        return cv2.pow(image, rng.uniform(1.3, 2)) * np.float32(rng.uniform(0.55, 1))
+    return cv2.pow(image, np.exp(rng.normal(0, 0.22 * severity)))
 
 
-def photograph(rng: Generator, image: Array, severity: float, shrink: float) -> Array:
-    """Blur, noise and compression by a sensor `shrink` times coarser than the image; uint8."""
-    size = image.shape[1::-1]
-    if rng.random() < 0.3 * severity:
-        streak = np.zeros((11, 11), np.float32)
-        dx, dy = (int(step) for step in rng.integers(-4, 5, 2))
-        cv2.line(streak, (5 - dx, 5 - dy), (5 + dx, 5 + dy), (1,))
-        image = cv2.filter2D(image, -1, streak / streak.sum())
-    elif rng.random() < 0.4 * severity:
-        image = cv2.GaussianBlur(image, (0, 0), rng.uniform(0.4, 1.5))
-    image = cv2.resize(image, None, fx=1 / shrink, fy=1 / shrink, interpolation=cv2.INTER_AREA)
-    noise = rng.standard_normal(image.shape, np.float32) * log_uniform(rng, 0.5, 3 + 7 * severity)
-    pixels = np.clip(image * 255 + noise, 0, 255).astype(np.uint8)
-    jpeg = cv2.imencode(".jpg", pixels, [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(45, 98))])[1]
-    return cv2.resize(cv2.imdecode(jpeg, cv2.IMREAD_COLOR), size, interpolation=cv2.INTER_CUBIC)
+def _shadow(rng: Generator, shape: tuple[int, ...]) -> Array:
+    """Of leaves, of a building or of a roof's edge."""
+    kind = rng.random()
+    if kind < 0.45:
+        return (ragged_noise(rng, shape, log_uniform(rng, 20, 200)) > 0.3).astype(np.float32)
+    outline = polygon(rng, shape)
+    place = np.column_stack([rng.normal(np.eye(2), 0.4), rng.normal(0, 0.35, 2) * shape[::-1]])
+    return cv2.warpAffine(outline if kind < 0.8 else 1 - outline, place, shape[::-1])
+
+
+@dataclass(frozen=True)
+class Sensor:
+    """What one camera does to every image."""
+
+    coarseness: float  # Image pixels to one of its own.
+    gamma: float
+    saturation: float
+    noise: float
+    quality: int  # Of its JPEG.
+
+    @classmethod
+    def random(cls, rng: Generator) -> "Sensor":
+        return cls(
+            coarseness=1 if rng.random() < 0.7 else rng.uniform(1.1, 2),
+            gamma=float(np.exp(rng.normal(0.05, 0.2))),
+            saturation=0 if rng.random() < 0.06 else min(rng.uniform(0.3, 1.6), 1),
+            noise=log_uniform(rng, 0.3, 3),
+            quality=int(rng.integers(65, 100)),
+        )
+
+    def photograph(self, rng: Generator, image: Array, severity: float) -> Array:
+        """uint8, with blur, noise and compression."""
+        size = size_of(image)
+        if rng.random() < 0.2 * severity:
+            streak = np.zeros((9, 9), np.float32)
+            dx, dy = (int(step) for step in rng.integers(-3, 4, 2))
+            cv2.line(streak, (4 - dx, 4 - dy), (4 + dx, 4 + dy), (1,))
+            image = cv2.filter2D(image, -1, streak / streak.sum())
+        elif rng.random() < 0.3 * severity:
+            image = cv2.GaussianBlur(image, (0, 0), rng.uniform(0.4, 1.3))
+        image = resized(image, (int(size[0] / self.coarseness), int(size[1] / self.coarseness)))
+        grain = rng.standard_normal(image.shape, np.float32) * self.noise * (1 + severity)
+        image = cv2.pow(image.clip(0), self.gamma)
+        # As a camera raises its gain in the dark.
+        image = (255 * image + grain) * np.clip(_DARKEST / (image.mean() + 1e-3), 1, 6)
+        pixels = blend(_grey(image), image, np.array(self.saturation)).clip(0, 255).round()
+        options = [cv2.IMWRITE_JPEG_QUALITY, self.quality]
+        jpeg = cv2.imencode(".jpg", pixels.astype(np.uint8), options)[1]
+        return resized(cv2.imdecode(jpeg, cv2.IMREAD_COLOR), size)
 
 
 def _grey(image: Array) -> Array:
     return cv2.cvtColor(image.astype(np.float32), cv2.COLOR_RGB2GRAY)[..., None]
-
-
-def _blend(under: Array, over: Array, share: Array) -> Array:
-    return (under + (over - under) * share).astype(np.float32)

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from terdnet_ros.models.terdnet import change_probability
-from terdnet_ros.training.scenes import IGNORE
+from terdnet_ros.training.places import IGNORE
 
 GAMMA = 0.8
 

@@ -1,85 +1,90 @@
 """The photos, cut-out objects and real revisits that scenes are made from."""
 
-from dataclasses import dataclass
-from itertools import groupby
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import partial
+from itertools import chain
 from pathlib import Path
+from typing import TypeVar
 
 import cv2
 import numpy as np
 from numpy.random import Generator
 
 from terdnet_ros.alignment.aligner import align
-from terdnet_ros.alignment.view import View as AlignmentView
-from terdnet_ros.detection.composite import in_view_of
+from terdnet_ros.alignment.view import View
 from terdnet_ros.errors import InputError
-from terdnet_ros.frames import Array, size_of
+from terdnet_ros.frames import Array
 from terdnet_ros.sources.image_files import decode, find_images, read_rgb
+from terdnet_ros.training.places import VISITS, Place, Visit
 from terdnet_ros.training.recipe import Recipe
+from terdnet_ros.training.things import Props
+
+Item = TypeVar("Item")
+_REVISIT_SHARE = 0.3
 
 
-@dataclass(frozen=True, eq=False)
-class View:
-    """A background, and a mask that is 255 where its pixels are its own."""
-
-    image: Array
-    covered: Array
-
-    @classmethod
-    def whole(cls, image: Array) -> "View":
-        return cls(image, np.full(image.shape[:2], 255, np.uint8))
+def one_of(rng: Generator, items: Sequence[Item]) -> Item:
+    return items[rng.integers(len(items))]
 
 
 class Material:
-    """A folder with `photos/`, and optionally `objects/` and `revisits/SET/FOLDER/`."""
+    """A folder with `photos/`, and optionally `objects/`, `meshes/` and `revisits/SET/FOLDER/`."""
+
+    FOLDERS = ("photos", "objects", "meshes", "revisits")
 
     def __init__(self, root: Path, recipe: Recipe) -> None:
-        self._recipe = recipe
-        self.photos = find_images(root / "photos", "**/*")
-        self.objects = find_images(root / "objects", "**/*")
-        if len(self.photos) < 2:
+        self.root, self._laps, self._fixed_cameras = root, recipe.laps, recipe.fixed_cameras
+        self._photos = find_images(root / "photos", "**/*")
+        if len(self._photos) < 2:
             raise InputError(f"Training needs at least two images in {root / 'photos'}.")
-        self.revisits: dict[str, list[list[Path]]] = {}
-        visits = find_images(root / "revisits", "*/*/*")
-        for folder, paths in groupby(visits, lambda path: path.parent):
-            self.revisits.setdefault(folder.parent.name, []).append(list(paths))
-        if missing := {*recipe.laps, *recipe.fixed_cameras} - set(self.revisits):
+        self._albums = _by_folder(self._photos)
+        objects = find_images(root / "objects", "**/*")
+        self._revisits: dict[str, list[list[Path]]] = {}
+        for folder, paths in _by_folder(find_images(root / "revisits", "*/*/*")).items():
+            self._revisits.setdefault(folder.parent.name, []).append(paths)
+        if missing := {*recipe.laps, *recipe.fixed_cameras, *recipe.foliage} - set(self._revisits):
             raise InputError(f"The recipe names sets not in {root / 'revisits'}: {sorted(missing)}")
+        leaves = [path for name in recipe.foliage for path in chain(*self._revisits[name])]
+        self.props = Props(
+            self.photo,
+            partial(_cutout, objects) if objects else None,
+            partial(_any_image, leaves) if leaves else None,
+        )
 
     def photo(self, rng: Generator) -> Array:
-        return read_rgb(self.photos[rng.integers(len(self.photos))])
+        return _any_image(self._photos, rng)
 
-    def cutout(self, rng: Generator) -> Array:
-        """uint8 RGBA."""
-        path = self.objects[rng.integers(len(self.objects))]
-        try:
-            image = decode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)
-        except InputError as error:
-            raise InputError(f"Cannot read {path}: {error}") from error
-        if image.shape[2:] != (4,) or image.dtype != np.uint8:
-            raise InputError(f"{path} must be 8-bit RGBA, transparent around the object.")
-        return cv2.cvtColor(image, cv2.COLOR_BGRA2RGBA)
+    def place(self, rng: Generator) -> Place:
+        if self._revisits and rng.random() < _REVISIT_SHARE:
+            return self._revisited(rng)
+        album = self._albums[_by_root_of_size(rng, {k: len(v) for k, v in self._albums.items()})]
+        return Place.of_photo(*(read_rgb(one_of(rng, album)) for _ in range(2)))
 
-    def revisit(self, rng: Generator, count: int) -> list[View]:
-        """Real views of one place, aligned to the first as the detector would align them."""
-        names = sorted(self.revisits)
-        # Large sets come more often, but do not drown the small ones.
-        weights = np.array([sum(map(len, self.revisits[name])) ** 0.4 for name in names])
-        name = names[rng.choice(len(names), p=weights / weights.sum())]
-        first, *others = (read_rgb(path) for path in self._visits(rng, name, 2 * count))
-        views, anchor = [View.whole(first)], AlignmentView.of(first)
-        for image in others:
-            if len(views) == count:
+    def _revisited(self, rng: Generator) -> Place:
+        sizes = {name: sum(map(len, folders)) for name, folders in self._revisits.items()}
+        name = _by_root_of_size(rng, sizes)
+        first, *others = self._visits(rng, name)
+        anchor = read_rgb(first)
+        visits, view = [Visit.whole(anchor)], View.of(anchor)
+        for image in map(read_rgb, others):
+            alignment = align(view, View.of(image))
+            if alignment.confirmed or name in self._fixed_cameras:
+                visits.append(Visit.whole(image).seen_from(anchor, alignment.warp))
+            if len(visits) == VISITS:
                 break
-            alignment = align(anchor, AlignmentView.of(image))
-            if alignment.confirmed or name in self._recipe.fixed_cameras:
-                to_live = alignment.warp.to_live.resized(size_of(first), size_of(image))
-                covered = np.uint8(255) * to_live.visible
-                views.append(View(in_view_of(first, image, to_live), covered))
-        return [views[i % len(views)] for i in range(count)]
+        if name in self._laps:
+            other = read_rgb(one_of(rng, self._lap(name, first)))
+        else:
+            other = self.photo(rng)
+        return Place([visits[i % len(visits)] for i in range(VISITS)], other, is_real=True)
 
-    def _visits(self, rng: Generator, name: str, count: int) -> list[Path]:
-        folders = self.revisits[name]
-        if name in self._recipe.laps:
+    def _lap(self, name: str, path: Path) -> list[Path]:
+        return next(lap for lap in self._revisits[name] if path in lap)
+
+    def _visits(self, rng: Generator, name: str) -> list[Path]:
+        folders = self._revisits[name]
+        if name in self._laps:
             progress = rng.random()
             middles = [int(progress * len(lap)) for lap in folders]
             nearby = [
@@ -90,4 +95,32 @@ class Material:
         else:
             sizes = np.array([len(folder) for folder in folders])
             nearby = folders[rng.choice(len(folders), p=sizes / sizes.sum())]
-        return [nearby[i] for i in rng.permutation(len(nearby))[:count]]
+        return [nearby[i] for i in rng.permutation(len(nearby))[: 2 * VISITS]]
+
+
+def _any_image(paths: Sequence[Path], rng: Generator) -> Array:
+    return read_rgb(one_of(rng, paths))
+
+
+def _cutout(paths: Sequence[Path], rng: Generator) -> Array:
+    path = one_of(rng, paths)
+    try:
+        image = decode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)
+    except InputError as error:
+        raise InputError(f"Cannot read {path}: {error}") from error
+    if image.shape[2:] != (4,) or image.dtype != np.uint8:
+        raise InputError(f"{path} must be 8-bit RGBA, transparent around the object.")
+    return cv2.cvtColor(image, cv2.COLOR_BGRA2RGBA)
+
+
+def _by_folder(paths: Iterable[Path]) -> dict[Path, list[Path]]:
+    folders = defaultdict(list)
+    for path in paths:
+        folders[path.parent].append(path)
+    return dict(folders)
+
+
+def _by_root_of_size(rng: Generator, sizes: dict[Item, int]) -> Item:
+    """Large collections come more often, but do not drown the small ones."""
+    weights = np.array(list(sizes.values())) ** 0.4
+    return list(sizes)[rng.choice(len(sizes), p=weights / weights.sum())]

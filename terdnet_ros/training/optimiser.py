@@ -61,11 +61,11 @@ class Optimiser:
             for_kernels(kernels, weight_decay=recipe.weight_decay),
         ]
 
-    def step(self, loss: Tensor, step: int) -> None:
+    def step(self, loss: Tensor, done: float) -> None:
+        """`done` is the share of the run that has passed."""
         self._network.zero_grad()
         loss.backward()
         nn.utils.clip_grad_norm_(self._network.parameters(), 1.0)
-        done = (step + 0.5) / self._recipe.steps
         scale = min(done / _WARM_UP, 1) * (1 + math.cos(math.pi * done)) / 2
         for part in self._parts:
             part.param_groups[0]["lr"] = self._recipe.learning_rate * scale

@@ -20,6 +20,8 @@ class Recipe(Settings):
     scene_tokens: tuple[PositiveInt, PositiveInt] = (18, 14)  # Across and down.
     laps: tuple[str, ...] = ()  # Sets in revisits/ whose folders are laps of one route.
     fixed_cameras: tuple[str, ...] = ()  # Sets in revisits/ that need no alignment.
+    foliage: tuple[str, ...] = ()  # Sets in revisits/ whose images are filled with trees.
+    rendered_share: float = Field(0.0, ge=0, le=1)
 
     steps: PositiveInt = 2000
     batch: int = Field(4, ge=2)

@@ -1,4 +1,4 @@
-"""Random numbers and random images that scene synthesis is built from."""
+"""Random numbers and random images that made-up scenes are built from."""
 
 from functools import cache
 
@@ -49,9 +49,14 @@ def pixel_grid(shape: Shape) -> Array:
     return np.dstack(np.meshgrid(np.arange(shape[1]), np.arange(shape[0]))).astype(np.float32)
 
 
-def displace(image: Array, offsets: Array) -> Array:
+def displace(image: Array, offsets: Array, interpolation: int = cv2.INTER_LINEAR) -> Array:
     """Each pixel taken from its own position plus its offset (x, y)."""
     sources = (pixel_grid(image.shape) + offsets).astype(np.float32)
     return cv2.remap(
-        image, sources[..., 0], sources[..., 1], cv2.INTER_LINEAR, borderMode=cv2.BORDER_REFLECT
+        image, sources[..., 0], sources[..., 1], interpolation, borderMode=cv2.BORDER_REFLECT
     )
+
+
+def blend(under: Array, over: Array, share: Array) -> Array:
+    under, over, share = (np.asarray(part, np.float32) for part in (under, over, share))
+    return under + (over - under) * share

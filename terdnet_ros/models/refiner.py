@@ -1,0 +1,43 @@
+"""Sharper edges and smaller objects, from the two images themselves. Not in the paper."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from terdnet_ros.models.fusion import conv_bn_relu
+from terdnet_ros.models.upsampler import double
+
+_BLACK = 16  # Keeps the logarithm from magnifying the noise of dark pixels without bound.
+
+
+class Refiner(nn.Module):
+    """A token is 16 pixels wide. This looks at half and at a quarter of the full resolution."""
+
+    def __init__(self, hidden: int, width: int) -> None:
+        super().__init__()
+        self.stem = conv_bn_relu(12, width, 3)
+        self.fine = conv_bn_relu(2 * width + 12 + 1, width, 1)
+        self.down = conv_bn_relu(width, 2 * width, 3, stride=2)
+        self.guide = nn.Conv2d(hidden, 4 * 2 * width, 1)
+        self.middle = nn.Sequential(
+            conv_bn_relu(2 * width, 2 * width, 3, dilation=2),
+            conv_bn_relu(2 * width, 2 * width, 3),
+            nn.Conv2d(2 * width, width, 1),
+        )
+        self.out = nn.Sequential(
+            nn.ReLU(), conv_bn_relu(width, width, 3), nn.Conv2d(width, 4, 1), nn.PixelShuffle(2)
+        )
+
+    def forward(self, logits: Tensor, h: Tensor, t0: Tensor, t1: Tensor) -> Tensor:
+        """Correct logits (B, 2, H, W), given the GRU's state and uint8 RGB images (B, ?, ?, 3)."""
+        # In logarithms, a change of light is an offset, which a convolution can remove.
+        shades = torch.cat([t0, t1]).permute(0, 3, 1, 2).add(float(_BLACK)).log() - 4.6
+        shades = F.pixel_unshuffle(F.interpolate(shades, logits.shape[2:], mode="bilinear"), 2)
+        shades = shades.to(h.dtype, memory_format=torch.channels_last)
+        (s0, s1), (f0, f1) = shades.chunk(2), self.stem(shades).chunk(2)
+        belief = F.avg_pool2d(logits[:, 1:] - logits[:, :1], 2).div(3).tanh()
+        parts = [(f0 - f1).abs(), f0 + f1, (s0 - s1).abs().add(0.01).sqrt() * 3, belief]
+        fine = self.fine(torch.cat(parts, 1).contiguous(memory_format=torch.channels_last))
+        coarse = self.down(fine) + double(F.pixel_shuffle(self.guide(h), 2))
+        correction = self.out(fine + double(self.middle(coarse)))
+        return logits + torch.cat([-correction, correction], dim=1)

@@ -1,0 +1,98 @@
+"""Fitting a decoder to encoded scenes, a step at a time."""
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from torch import Tensor
+
+from terdnet_ros.errors import ModelError
+from terdnet_ros.models.terdnet import Decoder, change_probability
+from terdnet_ros.runtime.devices import fastest_dtype, floating
+from terdnet_ros.training.dataset import Batch, EncodedScenes
+from terdnet_ros.training.loss import (
+    class_weights,
+    iteration_weights,
+    sample_iterations,
+    sequential_loss,
+)
+from terdnet_ros.training.optimiser import Optimiser
+from terdnet_ros.training.recipe import Recipe
+
+_BATCHES, _SETTLING = 2, 3  # Random streams, beside those of the scenes.
+_SETTLING_BATCHES = 30
+_MAX_TWIN_UNLIKENESS = 0.2
+
+
+def training_dtype(device: torch.device) -> torch.dtype:
+    """float16 would need loss scaling, so a GPU trains in bfloat16 or float32."""
+    if device.type == "cuda":
+        return torch.bfloat16 if torch.cuda.is_bf16_supported() else torch.float32
+    return fastest_dtype(device)
+
+
+class Fit:
+    def __init__(self, decoder: Decoder, recipe: Recipe, scenes: EncodedScenes) -> None:
+        self._decoder, self._recipe, self._scenes = decoder, recipe, scenes
+        self._balance = class_weights(scenes.class_counts())
+        self._dtype = floating(training_dtype(self._balance.device))
+        self.optimiser = Optimiser(decoder, recipe)
+
+    def step(self, number: int, done: float) -> float:
+        """Learn from one batch, `done` of the way through the run. Returns the loss."""
+        recipe, rng = self._recipe, np.random.default_rng([self._recipe.seed, _BATCHES, number])
+        batch = self._batch(rng)
+        factors = iteration_weights(recipe.architecture.iterations)
+        if recipe.sample_iterations:
+            factors = sample_iterations(rng, factors)
+        logits = self._logits(batch, list(factors), rng)
+        loss = sequential_loss(
+            logits, list(factors.values()), batch.labels, self._balance, recipe.dice_weight
+        )
+        if not loss.isfinite():
+            raise ModelError(f"The loss is not finite at step {number}; lower learning_rate.")
+        self.optimiser.step(loss, done)
+        return loss.item()
+
+    @torch.no_grad()
+    def settle_batch_norms(self) -> None:
+        """Training leaves noisy statistics of all iterations; inference needs those of the last."""
+        for layer in self._decoder.modules():
+            if isinstance(layer, torch.nn.BatchNorm2d):
+                layer.reset_running_stats()
+                layer.momentum = None
+        rng = np.random.default_rng([self._recipe.seed, _SETTLING])
+        for _ in range(_SETTLING_BATCHES):
+            self._logits(self._batch(rng), [])
+        self._decoder.eval()
+
+    @torch.no_grad()
+    def pooled_f1(self, scenes: EncodedScenes) -> float:
+        hits = errors = 0
+        for scene in range(len(scenes)):
+            batch = scenes.batch([(scene, 0, 1), (scene, 2, 3)])
+            flagged = change_probability(self._logits(batch, [])[0]) > self._recipe.threshold
+            hits += int(flagged[batch.labels == 1].sum())
+            errors += int(flagged[batch.labels == 0].sum() + (~flagged)[batch.labels == 1].sum())
+        return round(2 * hits / max(2 * hits + errors, 1), 4)
+
+    def _batch(self, rng: Generator) -> Batch:
+        batch = self._scenes.batch(self._scenes.draw(rng, self._recipe.batch))
+        for twin in np.flatnonzero(rng.random(self._recipe.batch) < self._recipe.twin_share):
+            unlikeness = max(rng.uniform(-_MAX_TWIN_UNLIKENESS, _MAX_TWIN_UNLIKENESS), 0)
+            for both in (batch.images, batch.features):
+                both[1, twin] = both[0, twin].float().lerp(both[1, twin].float(), unlikeness)
+            batch.labels[twin] = 0
+        return batch
+
+    def _logits(
+        self, batch: Batch, iterations: list[int], dropout: Generator | None = None
+    ) -> list[Tensor]:
+        decoder, share = self._decoder, self._recipe.feature_dropout
+        with torch.autocast(batch.labels.device.type, self._dtype, self._dtype != torch.float32):
+            features = decoder.norm(batch.features).to(self._dtype)
+            if dropout and share:
+                kept = dropout.random((len(batch.labels), 1, 1, *features.shape[-2:])) >= share
+                # The square root keeps the expected correlation as it is without dropout.
+                features = features * torch.from_numpy(kept / np.sqrt(1 - share)).to(features)
+            t0, t1 = map(decoder.prepare, batch.images, features)
+            return decoder(t0, t1, iterations)
