@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from terdnet_ros.cli import bags, detect, models, robustness, simulate
+from terdnet_ros.cli import adapt, bags, detect, models, robustness, simulate
 from terdnet_ros.cli.output import STDERR
 from terdnet_ros.errors import TerdnetError
 
@@ -18,6 +18,7 @@ app = typer.Typer(
 app.command()(detect.detect)
 app.command()(bags.patrol)
 app.command()(models.train)
+app.command()(adapt.adapt)
 app.command("eval")(models.evaluate)
 app.command()(models.bench)
 app.command()(robustness.robustness)

@@ -1,10 +1,11 @@
 """Progress bars and tables."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TypeVar
 
 from rich.console import Console
-from rich.progress import track
+from rich.progress import Progress, track
 from rich.table import Column, Table
 
 Item = TypeVar("Item")
@@ -17,6 +18,14 @@ def progress(items: Iterable[Item], label: str, total: int | None = None) -> Ite
     return track(
         items, label, total, console=STDERR, transient=True, disable=not STDERR.is_terminal
     )
+
+
+@contextmanager
+def progress_bar(label: str) -> Iterator[Callable[[float], None]]:
+    """Gives a function that moves the bar to a share from 0 to 1."""
+    with Progress(console=STDERR, transient=True, disable=not STDERR.is_terminal) as bar:
+        task = bar.add_task(label, total=1)
+        yield lambda share: bar.update(task, completed=share)
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

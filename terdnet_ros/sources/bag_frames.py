@@ -13,11 +13,12 @@ _MAX_WAITING = 120  # Images, should a bag's clock stand still.
 
 
 def bag_frames(
-    bag: Bag, config: InputConfig, start: float = 0, end: float | None = None
+    bag: Bag, config: InputConfig, start: float = 0, end: float | None = None, gap: float = 0
 ) -> Iterator[Frame | Result]:
     """A frame, or the reason why there is none, for each image from `start` to `end` seconds.
 
     As in the node, an image waits up to `pose_wait` for its pose; here by the bag's clock.
+    With a `gap`, only one image in that many seconds is taken.
     """
     assembler = FrameAssembler(config)
     for _, _, message in bag.messages(["/tf_static"]):
@@ -54,6 +55,7 @@ def bag_frames(
         if topic == config.image_topic:
             if first <= time < last:
                 waiting.append((time, message))
+                first = time + int(gap * NANOSECONDS) if gap else first
         elif topic == config.depth_topic:
             depths.append(message)
         elif topic == config.camera_info_topic:

@@ -1,0 +1,171 @@
+"""The adaptation run: gather pairs, fine-tune, set the threshold, and keep the better model."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TypeVar
+
+import numpy as np
+import torch
+
+from terdnet_ros.adaptation.settings import AdaptConfig
+from terdnet_ros.adaptation.trials import (
+    CHANGED,
+    KEYFRAME,
+    UNCHANGED,
+    Rates,
+    Trial,
+    rates,
+    scene_of,
+)
+from terdnet_ros.adaptation.verdict import choose_threshold, is_better
+from terdnet_ros.detection.aligned_pair import AlignedPair
+from terdnet_ros.errors import InputError
+from terdnet_ros.frames import Array, resized, size_of
+from terdnet_ros.models.terdnet import Decoder
+from terdnet_ros.models.weights import load_model, save_weights
+from terdnet_ros.runtime.devices import choose_device, convert_encoder
+from terdnet_ros.training.dataset import EncodedScenes
+from terdnet_ros.training.fitting import Fit, training_dtype
+from terdnet_ros.training.recipe import Recipe
+from terdnet_ros.training.scenes import Scene
+
+Item = TypeVar("Item")
+MAX_PAIRS = 160
+_MIN_PAIRS = 8
+_TRAINING, _CALIBRATION, _TEST = range(3)
+_TURNS = (_TRAINING, _CALIBRATION, _TRAINING, _TEST)
+_LEARNING_RATE = 0.0006
+_STEPS_A_PAIR, _MAX_STEPS = 4, 300
+# Shares of the time by which each stage ends.
+_PAIRED, _ENCODED, _TUNED = 0.15, 0.52, 0.88
+
+
+@dataclass(frozen=True)
+class Report:
+    pairs: tuple[int, ...]  # For training, for the threshold, and for the rates below.
+    thresholds: tuple[float, float]
+    rates: tuple[Rates, Rates]  # Before, and after.
+    kept: bool  # Whether the adapted model is the one that was written.
+
+
+class Adapter:
+    """`on_progress` is told the share of the work that is done."""
+
+    def __init__(
+        self, config: AdaptConfig, on_progress: Callable[[float], object] = lambda _: None
+    ) -> None:
+        self._config, self._on_progress, self._start = config, on_progress, time.monotonic()
+        device, self._model = (
+            choose_device(config.device),
+            load_model(config.model, config.encoder_weights),
+        )
+        convert_encoder(self._model.encoder, device, training_dtype(device))
+        self._model.to(device).decoder.to(memory_format=torch.channels_last)
+
+    def shrink(self, image: Array) -> Array:
+        return resized(image, self._model.working_size(*size_of(image)))
+
+    def run(self, pairs: Iterable[AlignedPair], out: Path) -> Report:
+        """`out` gets the adapted model if that is better, or else the one it started from."""
+        model, config = self._model, self._config
+        with TemporaryDirectory() as folder:
+            parts = [EncodedScenes(model, Path(folder)) for _ in range(3)]
+            held = self._encode(self._gather(pairs), parts)
+            original = deepcopy(model.decoder)
+            before = [self._trials(parts[use], held[use]) for use in (_CALIBRATION, _TEST)]
+            self._tune(parts[_TRAINING])
+            after = [self._trials(parts[use], held[use]) for use in (_CALIBRATION, _TEST)]
+
+        measure = partial(rates, min_region=config.min_region)
+        own = config.threshold or model.spec.threshold
+        recall, earlier = measure(before[0], own).recall, measure(before[1], own)
+        threshold = choose_threshold(partial(measure, after[0]), own, recall, config.false_alarms)
+        later = measure(after[1], threshold)
+        report = Report(
+            tuple(map(len, parts)), (own, threshold), (earlier, later), is_better(later, earlier)
+        )
+        self._write(out, report, original)
+        return report
+
+    def _gather(self, pairs: Iterable[AlignedPair]) -> list[AlignedPair]:
+        """A batch needs one size, so a second camera of another shape is left out."""
+        found = list(self._paced(islice(pairs, MAX_PAIRS), MAX_PAIRS, 0, _PAIRED))
+        shapes = [pair.before.shape for pair in found]
+        usual = max(shapes, key=shapes.count, default=None)
+        found = [pair for pair in found if pair.before.shape == usual]
+        if len(found) < _MIN_PAIRS:
+            raise InputError(
+                f"Only {len(found)} frames could be compared with a keyframe, and adapting needs "
+                f"{_MIN_PAIRS}. Give a longer map, or an unchanged lap that follows it."
+            )
+        return found
+
+    def _encode(
+        self, pairs: list[AlignedPair], parts: list[EncodedScenes]
+    ) -> list[list[tuple[AlignedPair, Scene]]]:
+        """In random order, so that the whole route is covered however soon time runs out."""
+        rng, photos = np.random.default_rng(0), [pair.before for pair in pairs]
+        held: list[list[tuple[AlignedPair, Scene]]] = [[] for _ in parts]
+        order = enumerate(rng.permutation(len(pairs)))
+        for count, index in self._paced(order, len(pairs), _PAIRED, _ENCODED):
+            use, scene = _TURNS[count % len(_TURNS)], scene_of(rng, pairs[index], photos)
+            parts[use].add(scene)
+            held[use].append((pairs[index], scene))
+        return held
+
+    def _tune(self, scenes: EncodedScenes) -> None:
+        # The decoder stays in eval mode, since a few batches would spoil its norms' statistics.
+        decoder = self._model.decoder.requires_grad_()
+        recipe = Recipe(
+            architecture=self._model.spec.architecture,
+            optimiser="muon",
+            learning_rate=_LEARNING_RATE,
+            twin_share=0,
+            dice_weight=0.15,
+            sample_iterations=True,
+        )
+        fit, steps = Fit(decoder, recipe, scenes), min(_STEPS_A_PAIR * len(scenes), _MAX_STEPS)
+        began = self._spent
+        for step in self._paced(range(steps), steps, _ENCODED, _TUNED):
+            by_clock = (self._spent - began) / (_TUNED - began) if began < _TUNED else 0
+            fit.step(step, min(max((step + 0.5) / steps, by_clock), 1))
+
+    @torch.no_grad()
+    def _trials(
+        self, scenes: EncodedScenes, held: Sequence[tuple[AlignedPair, Scene]]
+    ) -> list[Trial]:
+        decoder, trials = self._model.decoder, []
+        for index, (pair, scene) in enumerate(held):
+            batch = scenes.batch([(index, KEYFRAME, visit) for visit in (UNCHANGED, CHANGED)])
+            scores = self._model.compare(
+                *map(decoder.prepare, batch.images, decoder.norm(batch.features))
+            )
+            trials.append(Trial(pair, scene, scores.cpu().numpy()))
+        return trials
+
+    def _write(self, out: Path, report: Report, original: Decoder) -> None:
+        spec = self._model.spec
+        if not report.kept:
+            save_weights(out, spec, original)
+            return
+        record = {"adapted_on_pairs": report.pairs[_TRAINING], "started_from": spec.training}
+        spec = spec.model_copy(update={"threshold": report.thresholds[1], "training": record})
+        save_weights(out, spec, self._model.decoder)
+
+    @property
+    def _spent(self) -> float:
+        return (time.monotonic() - self._start) / (60 * self._config.minutes)
+
+    def _paced(self, items: Iterable[Item], count: int, begin: float, end: float) -> Iterator[Item]:
+        """Until they run out, or the share `end` of the time does."""
+        for done, item in enumerate(items, start=1):
+            yield item
+            self._on_progress(max(begin + (end - begin) * done / count, min(self._spent, end)))
+            if done >= _MIN_PAIRS and self._spent > end:
+                return

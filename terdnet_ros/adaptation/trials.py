@@ -1,0 +1,73 @@
+"""Unchanged pairs with made-up objects in them, and how a model does on those."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from numpy.random import Generator
+
+from terdnet_ros.detection.aligned_pair import AlignedPair
+from terdnet_ros.frames import Array, resized, size_of
+from terdnet_ros.simulation.solids import CARTON_COLOURS
+from terdnet_ros.simulation.textures import carton_face
+from terdnet_ros.training.material import one_of
+from terdnet_ros.training.places import IGNORE, Place, Visit
+from terdnet_ros.training.scenes import Scene, paste
+from terdnet_ros.training.things import Props, furnish
+
+KEYFRAME, UNCHANGED, CHANGED = range(3)  # The visits of a scene.
+
+
+def scene_of(rng: Generator, pair: AlignedPair, photos: Sequence[Array]) -> Scene:
+    """The keyframe, the aligned live image, and that again with objects pasted in."""
+
+    def photo(rng: Generator) -> Array:
+        is_carton = rng.random() < 0.3
+        return carton_face(rng, one_of(rng, CARTON_COLOURS)) if is_carton else one_of(rng, photos)
+
+    size = size_of(pair.after)
+    image, elsewhere = (p / np.float32(255) for p in (pair.after, resized(photo(rng), size)))
+    things = furnish(rng, Place([Visit.whole(image)], elsewhere, is_real=True), Props(photo))
+    front = np.zeros((3, *image.shape[:2]), np.uint8)
+    for thing in [thing for thing in things if thing.present[0]] or things[:1]:
+        front[CHANGED][paste(rng, image, thing, np.zeros(2)) > 0.5] = 1
+    visible = pair.warp.to_live.resized(size, pair.live_size).visible
+    front[UNCHANGED:, ~visible] = IGNORE
+    changed = np.where(visible[..., None], np.rint(255 * image).astype(np.uint8), pair.after)
+    present = np.ones((3, 256), bool)
+    present[:CHANGED, 1] = False
+    return Scene(np.stack([pair.before, pair.after, changed]), front, present)
+
+
+class Rates(NamedTuple):
+    """Percentages."""
+
+    false_alarms: float  # Of the pixels of unchanged frames.
+    alarmed_frames: float
+    recall: float  # Of the pixels of pasted objects, averaged over frames.
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    pair: AlignedPair
+    scene: Scene
+    scores: Array  # The network's, for the unchanged and for the changed image.
+
+    def outcome(self, threshold: float, min_region: float) -> tuple[float, float]:
+        """The share flagged without objects, and the share of the objects found; NaN if none."""
+        pair, size = self.pair, self.pair.live_size
+        with_objects = AlignedPair(pair.before, self.scene.images[CHANGED], pair.warp, size)
+        quiet = pair.change(self.scores[0], size, threshold, min_region)
+        found = with_objects.change(self.scores[1], size, threshold, min_region).mask > 0
+        back = pair.warp.to_keyframe.resized(size, size_of(pair.before))
+        objects = (back.fetch(self.scene.front[CHANGED], cv2.INTER_NEAREST) == 1) & back.visible
+        return quiet.changed_fraction, float(found[objects].mean()) if objects.any() else np.nan
+
+
+def rates(trials: Sequence[Trial], threshold: float, min_region: float) -> Rates:
+    flagged, found = np.array([trial.outcome(threshold, min_region) for trial in trials]).T
+    known = found[~np.isnan(found)]
+    shares = flagged.mean(), np.mean(flagged > 0), known.sum() / max(len(known), 1)
+    return Rates(*(100 * float(share) for share in shares))
