@@ -15,6 +15,7 @@ from terdnet_ros.training.loss import (
     iteration_weights,
     sample_iterations,
     sequential_loss,
+    small_object_emphasis,
 )
 from terdnet_ros.training.places import IGNORE
 
@@ -97,7 +98,8 @@ def test_peaks_are_the_best_matches_seen_from_each_image():
 def test_every_iteration_of_the_decoder_follows_the_paper():
     m0, m1 = features(4, 6)
     decoder = Decoder(7, SMALL).double()
-    logits = decoder(*(decoder.prepare(None, m) for m in (m0, m1)), range(SMALL.iterations))
+    t0, t1 = (decoder.prepare(None, m) for m in (m0, m1))
+    logits = [each.logits for each in decoder(t0, t1, range(SMALL.iterations))]
     assert logits[0].shape == (2, 2, 64, 96)
     torch.testing.assert_close(logits, list(plain_decoder(decoder, m0, m1)))
 
@@ -126,6 +128,13 @@ def test_ignored_pixels_give_no_gradient():
     labels = torch.tensor([[[0, 1, IGNORE]]])
     sequential_loss([logits], [1.0], labels, torch.ones(2), dice_weight=0.5).backward()
     assert (logits.grad[0, 1, 0].sign() == torch.tensor([1, -1, 0])).all()
+
+
+def test_only_small_changes_are_emphasised():
+    labels = torch.zeros(1, 64, 128, dtype=torch.long)
+    labels[0, :, :64] = labels[0, 30:34, 110:114] = 1
+    large, static, small = small_object_emphasis(labels, 5)[0, 32, [20, 80, 112]].tolist()
+    assert (large, static, small > 5) == (1, 1, True)
 
 
 def test_sampled_iterations_keep_their_expected_weight():

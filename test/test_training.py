@@ -45,6 +45,8 @@ TOY = Recipe(
     learning_rate=0.01,
     feature_dropout=0.1,
     dice_weight=0.1,
+    small_weight=2,
+    coarse_weight=0.5,
     sample_iterations=True,
 )
 

@@ -25,6 +25,11 @@ class Encoded(NamedTuple):
     projected: Tensor
 
 
+class Prediction(NamedTuple):
+    logits: Tensor  # (B, 2, 16 H, 16 W): static, then change.
+    coarse: Tensor  # The same before the refiner.
+
+
 class Decoder(nn.Module):
     """Everything that is trained, and so everything that a weights file holds."""
 
@@ -50,19 +55,20 @@ class Decoder(nn.Module):
         """`features` have passed `norm`."""
         return Encoded(images, features, self.fusion.project(as_channels(features)))
 
-    def forward(self, t0: Encoded, t1: Encoded, iterations: Sequence[int] = ()) -> list[Tensor]:
-        """Logits (B, 2, 16 H, 16 W), static then change, of the chosen iterations or the last."""
+    def forward(self, t0: Encoded, t1: Encoded, iterations: Sequence[int] = ()) -> list[Prediction]:
+        """For the chosen iterations, or for the last."""
         iterations = iterations or [self.iterations - 1]
         m0, m1 = t0.features, t1.features
         difference = (m0 - m1).abs_() if self.absolute_difference else m0 - m1
         h = self.first_state(as_channels(difference[..., -1:, :]))
         x = self.fusion(m0, m1, (t0.projected, t1.projected))
         states = self.gru(h, x, as_channels(difference), max(iterations) + 1)
-        return [self._logits(states[k], t0, t1) for k in iterations]
+        return [self._predict(states[k], t0, t1) for k in iterations]
 
-    def _logits(self, h: Tensor, t0: Encoded, t1: Encoded) -> Tensor:
-        logits = self.upsampler(self.readout(h))
-        return self.refiner(logits, h, t0.images, t1.images) if self.refiner else logits
+    def _predict(self, h: Tensor, t0: Encoded, t1: Encoded) -> Prediction:
+        coarse = self.upsampler(self.readout(h))
+        logits = self.refiner(coarse, h, t0.images, t1.images) if self.refiner else coarse
+        return Prediction(logits, coarse)
 
 
 def change_probability(logits: Tensor) -> Tensor:
@@ -98,5 +104,5 @@ class TerdNet(nn.Module):
 
     def compare(self, t0: Encoded, t1: Encoded) -> Tensor:
         """The probability of change, float32 (B, H, W), at the size of the images."""
-        probability = change_probability(self.decoder(t0, t1)[0])[:, None]
+        probability = change_probability(self.decoder(t0, t1)[0].logits)[:, None]
         return F.interpolate(probability, t0.images.shape[1:3], mode="bilinear")[:, 0]

@@ -1,12 +1,13 @@
 """Fitting a decoder to encoded scenes, a step at a time."""
 
+from functools import partial
+
 import numpy as np
 import torch
 from numpy.random import Generator
-from torch import Tensor
 
 from terdnet_ros.errors import ModelError
-from terdnet_ros.models.terdnet import Decoder, change_probability
+from terdnet_ros.models.terdnet import Decoder, Prediction, change_probability
 from terdnet_ros.runtime.devices import fastest_dtype, floating
 from terdnet_ros.training.dataset import Batch, EncodedScenes
 from terdnet_ros.training.loss import (
@@ -14,6 +15,7 @@ from terdnet_ros.training.loss import (
     iteration_weights,
     sample_iterations,
     sequential_loss,
+    small_object_emphasis,
 )
 from terdnet_ros.training.optimiser import Optimiser
 from terdnet_ros.training.recipe import Recipe
@@ -44,10 +46,17 @@ class Fit:
         factors = iteration_weights(recipe.architecture.iterations)
         if recipe.sample_iterations:
             factors = sample_iterations(rng, factors)
-        logits = self._logits(batch, list(factors), rng)
-        loss = sequential_loss(
-            logits, list(factors.values()), batch.labels, self._balance, recipe.dice_weight
+        logits, coarse = zip(*self._predict(batch, list(factors), rng), strict=True)
+        against_labels = partial(
+            sequential_loss,
+            factors=list(factors.values()),
+            labels=batch.labels,
+            balance=self._balance,
+            emphasis=small_object_emphasis(batch.labels, recipe.small_weight),
         )
+        loss = against_labels(logits, dice_weight=recipe.dice_weight)
+        if recipe.coarse_weight:
+            loss = loss + recipe.coarse_weight * against_labels(coarse)
         if not loss.isfinite():
             raise ModelError(f"The loss is not finite at step {number}; lower learning_rate.")
         self.optimiser.step(loss, done)
@@ -62,7 +71,7 @@ class Fit:
                 layer.momentum = None
         rng = np.random.default_rng([self._recipe.seed, _SETTLING])
         for _ in range(_SETTLING_BATCHES):
-            self._logits(self._batch(rng), [])
+            self._predict(self._batch(rng), [])
         self._decoder.eval()
 
     @torch.no_grad()
@@ -70,7 +79,9 @@ class Fit:
         hits = errors = 0
         for scene in range(len(scenes)):
             batch = scenes.batch([(scene, 0, 1), (scene, 2, 3)])
-            flagged = change_probability(self._logits(batch, [])[0]) > self._recipe.threshold
+            flagged = (
+                change_probability(self._predict(batch, [])[0].logits) > self._recipe.threshold
+            )
             hits += int(flagged[batch.labels == 1].sum())
             errors += int(flagged[batch.labels == 0].sum() + (~flagged)[batch.labels == 1].sum())
         return round(2 * hits / max(2 * hits + errors, 1), 4)
@@ -84,9 +95,9 @@ class Fit:
             batch.labels[twin] = 0
         return batch
 
-    def _logits(
+    def _predict(
         self, batch: Batch, iterations: list[int], dropout: Generator | None = None
-    ) -> list[Tensor]:
+    ) -> list[Prediction]:
         decoder, share = self._decoder, self._recipe.feature_dropout
         with torch.autocast(batch.labels.device.type, self._dtype, self._dtype != torch.float32):
             features = decoder.norm(batch.features).to(self._dtype)

@@ -1,4 +1,4 @@
-"""The sequential weighted cross-entropy (section III-E of the paper), and a Dice term."""
+"""The sequential weighted cross-entropy (section III-E of the paper), and aids for small things."""
 
 from collections.abc import Sequence
 
@@ -38,6 +38,7 @@ def sequential_loss(
     labels: Tensor,
     balance: Tensor,
     dice_weight: float = 0.0,
+    emphasis: Tensor | float = 1.0,
 ) -> Tensor:
     """Equation 8 as a mean over pixels. Labels (B, H, W) are 0, 1 or IGNORE."""
     total = torch.zeros((), device=labels.device)
@@ -45,10 +46,17 @@ def sequential_loss(
         terms = F.cross_entropy(
             prediction.float(), labels, balance, ignore_index=IGNORE, reduction="none"
         )
-        total = total + factor * terms.mean()
+        total = total + factor * (emphasis * terms).mean()
         if dice_weight:
             total = total + factor * dice_weight * _dice(change_probability(prediction), labels)
     return total
+
+
+def small_object_emphasis(labels: Tensor, weight: float) -> Tensor:
+    """A factor for each pixel: up to 1 + `weight` on a change with little other change around."""
+    changed = (labels == 1).float()[:, None]
+    around = F.avg_pool2d(F.avg_pool2d(changed, 4), 9, 1, 4, count_include_pad=False)
+    return (1 + weight * changed * F.interpolate((1 - around) ** 4, scale_factor=4))[:, 0]
 
 
 def _dice(probability: Tensor, labels: Tensor) -> Tensor:

@@ -31,5 +31,7 @@ class Recipe(Settings):
     feature_dropout: float = Field(0.0, ge=0, lt=1)
     twin_share: float = Field(0.15, ge=0, lt=1)
     dice_weight: float = Field(0.0, ge=0)
+    small_weight: float = Field(0.0, ge=0)
+    coarse_weight: float = Field(0.0, ge=0)
     sample_iterations: bool = False
     seed: NonNegativeInt = 0

@@ -21,15 +21,15 @@ _CONDITIONS = {
     (0.1, 0.0): 0.1,
     (0.15, 2.0): 0.07,
     (0.15, 6.0): 0.05,
-    (0.15, 15.0): 0.03,
+    (0.3, 0.0): 0.03,
     (0.6, 0.3): 0.1,
     (0.6, 3.0): 0.13,
     (0.6, 7.0): 0.08,
-    (0.6, 15.0): 0.05,
+    (0.8, 1.2): 0.05,
     (1.0, 0.3): 0.07,
     (1.0, 3.0): 0.12,
     (1.0, 7.0): 0.07,
-    (1.0, 15.0): 0.03,
+    (1.0, 1.2): 0.03,
 }
 _TURNED_SHARE = 0.25  # A turned camera leaves a strip of the keyframe uncovered.
 _MARGIN_SHARE = 0.1  # Undistorting or stabilising an image leaves black margins.
