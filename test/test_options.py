@@ -10,18 +10,17 @@ from terdnet_ros.models.spec import Architecture
 from terdnet_ros.models.terdnet import Decoder
 
 
-def test_the_kept_directions_are_those_that_light_leaves_alone():
+def test_kept_channels_keep_the_cosines_of_features_that_need_no_more():
     torch.manual_seed(0)
-    mixing = torch.linalg.qr(torch.randn(12, 12))[0]
-    places = torch.randn(2000, 4, 4)
-    first, second = (torch.cat([places, torch.randn(2000, 4, 8)], 2) @ mixing + 3 for _ in range(2))
+    features = (torch.randn(2000, 4, 5) @ torch.randn(5, 12) + 3) * torch.rand(4, 12).add(0.5)
 
-    def cosine(norm):
-        norm.fit([(first[:500], second[:500]), (first[500:], second[500:])])
-        return (norm(first) * norm(second)).mean()
+    def cosines(norm):
+        norm.fit(features.split(700))
+        return (norm(features[:1000]) * norm(features[1000:])).mean(-1)
 
-    assert cosine(FeatureNorm(12)) < 0.4
-    assert cosine(FeatureNorm(12, kept=4)) > 0.95
+    whole = cosines(FeatureNorm(12))
+    torch.testing.assert_close(cosines(FeatureNorm(12, kept=5)), whole, atol=1e-3, rtol=0)
+    assert whole.mean().abs() < 0.05
 
 
 def test_kept_channels_must_exist_and_be_normalised():

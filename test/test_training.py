@@ -44,6 +44,7 @@ TOY = Recipe(
     optimiser="muon",
     learning_rate=0.01,
     feature_dropout=0.1,
+    appearance_dropout=0.1,
     dice_weight=0.1,
     small_weight=2,
     coarse_weight=0.5,

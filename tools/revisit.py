@@ -1,6 +1,6 @@
 """Mapping one lap and scoring another, without a bag."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -16,14 +16,19 @@ class LapEngine(RememberingEngine):
     capacity = 400  # A lap's keyframes serve every variant of the revisit.
 
 
+def record(folder: Path, frames: Iterable[Frame]) -> Path:
+    with Patrol(Config(map_path=folder, mode="map")) as patrol:
+        for frame in frames:
+            patrol.process(frame)
+    return folder
+
+
 def revisit(
     engine: Engine, first: Sequence[Frame], second: Sequence[Frame], alignment: AlignmentMethod
 ) -> list[Change]:
     """With default settings. A frame that was not compared has no valid pixel."""
     with TemporaryDirectory() as folder:
-        with Patrol(Config(map_path=Path(folder), mode="map")) as patrol:
-            for frame in first:
-                patrol.process(frame)
+        record(Path(folder), first)
         config = Config(map_path=Path(folder), mode="detect", alignment=alignment)
         with Patrol(config, Detector(config, engine)) as patrol:
             return [patrol.process(f).change or Change.unseen(f.image) for f in second]

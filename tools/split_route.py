@@ -10,8 +10,8 @@ from route_folders import read_route
 from terdnet_ros.config import ModelConfig
 
 
-def main(route: Path) -> None:
-    frames, engine = read_route(route), LapEngine.load(ModelConfig())
+def main(route: Path, model: str = ModelConfig().model) -> None:
+    frames, engine = read_route(route), LapEngine.load(ModelConfig(model=model))
     for alignment in ("parallax", "homography"):
         changes = revisit(engine, frames[::2], frames[1::2], alignment)
         compared = np.mean([change.valid.any() for change in changes])

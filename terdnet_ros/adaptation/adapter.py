@@ -1,11 +1,11 @@
 """The adaptation run: gather pairs, fine-tune, set the threshold, and keep the better model."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
+from itertools import cycle, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TypeVar
@@ -14,15 +14,7 @@ import numpy as np
 import torch
 
 from terdnet_ros.adaptation.settings import AdaptConfig
-from terdnet_ros.adaptation.trials import (
-    CHANGED,
-    KEYFRAME,
-    UNCHANGED,
-    Rates,
-    Trial,
-    rates,
-    scene_of,
-)
+from terdnet_ros.adaptation.trials import Part, Rates, rates, scene_of
 from terdnet_ros.adaptation.verdict import choose_threshold, is_better
 from terdnet_ros.detection.aligned_pair import AlignedPair
 from terdnet_ros.errors import InputError
@@ -33,17 +25,17 @@ from terdnet_ros.runtime.devices import choose_device, convert_encoder
 from terdnet_ros.training.dataset import EncodedScenes
 from terdnet_ros.training.fitting import Fit, training_dtype
 from terdnet_ros.training.recipe import Recipe
-from terdnet_ros.training.scenes import Scene
 
 Item = TypeVar("Item")
 MAX_PAIRS = 160
 _MIN_PAIRS = 8
 _TRAINING, _CALIBRATION, _TEST = range(3)
 _TURNS = (_TRAINING, _CALIBRATION, _TRAINING, _TEST)
-_LEARNING_RATE = 0.0006
+_BLENDS = (0.25, 0.5, 1.0)
+_LEARNING_RATE = 0.002
 _STEPS_A_PAIR, _MAX_STEPS = 4, 300
 # Shares of the time by which each stage ends.
-_PAIRED, _ENCODED, _TUNED = 0.15, 0.52, 0.88
+_PAIRED, _ENCODED, _TUNED = 0.15, 0.5, 0.85
 
 
 @dataclass(frozen=True)
@@ -73,25 +65,41 @@ class Adapter:
 
     def run(self, pairs: Iterable[AlignedPair], out: Path) -> Report:
         """`out` gets the adapted model if that is better, or else the one it started from."""
-        model, config = self._model, self._config
-        with TemporaryDirectory() as folder:
-            parts = [EncodedScenes(model, Path(folder)) for _ in range(3)]
-            held = self._encode(self._gather(pairs), parts)
-            original = deepcopy(model.decoder)
-            before = [self._trials(parts[use], held[use]) for use in (_CALIBRATION, _TEST)]
-            self._tune(parts[_TRAINING])
-            after = [self._trials(parts[use], held[use]) for use in (_CALIBRATION, _TEST)]
-
+        config, original = self._config, deepcopy(self._model.decoder)
+        own = config.threshold or self._model.spec.threshold
         measure = partial(rates, min_region=config.min_region)
-        own = config.threshold or model.spec.threshold
-        recall, earlier = measure(before[0], own).recall, measure(before[1], own)
-        threshold = choose_threshold(partial(measure, after[0]), own, recall, config.false_alarms)
-        later = measure(after[1], threshold)
-        report = Report(
-            tuple(map(len, parts)), (own, threshold), (earlier, later), is_better(later, earlier)
-        )
+        with TemporaryDirectory() as folder:
+            parts = training, calibration, test = [
+                Part(self._model, Path(folder)) for _ in range(3)
+            ]
+            self._encode(self._gather(pairs), parts)
+            for trial in training.trials():
+                trial.label_as_found(own)
+            usual, before = (measure(part.trials(), own) for part in (calibration, test))
+            self._tune(training.scenes)
+            # Half of the false alarms must go, even if they were already rare.
+            wanted = min(config.false_alarms, usual.false_alarms / 2)
+            for _ in self._blends(original):
+                trials = calibration.trials()
+                if measure(trials, own).false_alarms <= wanted:
+                    break
+            threshold = choose_threshold(partial(measure, trials), own, usual.recall, wanted)
+            after = measure(test.trials(), threshold)
+        counts = tuple(len(part.scenes) for part in parts)
+        report = Report(counts, (own, threshold), (before, after), is_better(after, before))
         self._write(out, report, original)
         return report
+
+    def _blends(self, original: Decoder) -> Iterator[None]:
+        """Moves the decoder from the original towards the tuned one. The least change is safest."""
+        decoder = self._model.decoder
+        tuned = deepcopy(decoder).requires_grad_(False)
+        for share in _BLENDS:
+            for now, start, end in zip(
+                *(d.parameters() for d in (decoder, original, tuned)), strict=True
+            ):
+                now.detach().copy_(start.lerp(end, share))
+            yield
 
     def _gather(self, pairs: Iterable[AlignedPair]) -> list[AlignedPair]:
         """A batch needs one size, so a second camera of another shape is left out."""
@@ -106,18 +114,12 @@ class Adapter:
             )
         return found
 
-    def _encode(
-        self, pairs: list[AlignedPair], parts: list[EncodedScenes]
-    ) -> list[list[tuple[AlignedPair, Scene]]]:
+    def _encode(self, pairs: list[AlignedPair], parts: list[Part]) -> None:
         """In random order, so that the whole route is covered however soon time runs out."""
         rng, photos = np.random.default_rng(0), [pair.before for pair in pairs]
-        held: list[list[tuple[AlignedPair, Scene]]] = [[] for _ in parts]
-        order = enumerate(rng.permutation(len(pairs)))
-        for count, index in self._paced(order, len(pairs), _PAIRED, _ENCODED):
-            use, scene = _TURNS[count % len(_TURNS)], scene_of(rng, pairs[index], photos)
-            parts[use].add(scene)
-            held[use].append((pairs[index], scene))
-        return held
+        order = zip(rng.permutation(len(pairs)), cycle(_TURNS))
+        for index, use in self._paced(order, len(pairs), _PAIRED, _ENCODED):
+            parts[use].add(pairs[index], scene_of(rng, pairs[index], photos))
 
     def _tune(self, scenes: EncodedScenes) -> None:
         # The decoder stays in eval mode, since a few batches would spoil its norms' statistics.
@@ -135,19 +137,6 @@ class Adapter:
         for step in self._paced(range(steps), steps, _ENCODED, _TUNED):
             by_clock = (self._spent - began) / (_TUNED - began) if began < _TUNED else 0
             fit.step(step, min(max((step + 0.5) / steps, by_clock), 1))
-
-    @torch.no_grad()
-    def _trials(
-        self, scenes: EncodedScenes, held: Sequence[tuple[AlignedPair, Scene]]
-    ) -> list[Trial]:
-        decoder, trials = self._model.decoder, []
-        for index, (pair, scene) in enumerate(held):
-            batch = scenes.batch([(index, KEYFRAME, visit) for visit in (UNCHANGED, CHANGED)])
-            scores = self._model.compare(
-                *map(decoder.prepare, batch.images, decoder.norm(batch.features))
-            )
-            trials.append(Trial(pair, scene, scores.cpu().numpy()))
-        return trials
 
     def _write(self, out: Path, report: Report, original: Decoder) -> None:
         spec = self._model.spec

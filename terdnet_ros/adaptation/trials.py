@@ -2,26 +2,31 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 import cv2
 import numpy as np
+import torch
 from numpy.random import Generator
 
 from terdnet_ros.detection.aligned_pair import AlignedPair
 from terdnet_ros.frames import Array, resized, size_of
+from terdnet_ros.models.terdnet import TerdNet
 from terdnet_ros.simulation.solids import CARTON_COLOURS
 from terdnet_ros.simulation.textures import carton_face
+from terdnet_ros.training.dataset import EncodedScenes
 from terdnet_ros.training.material import one_of
 from terdnet_ros.training.places import IGNORE, Place, Visit
 from terdnet_ros.training.scenes import Scene, paste
 from terdnet_ros.training.things import Props, furnish
 
-KEYFRAME, UNCHANGED, CHANGED = range(3)  # The visits of a scene.
+KEYFRAME, CHANGED, UNCHANGED = range(3)  # The first two visits set the loss's class weights.
+_HALO = np.ones((13, 13), np.uint8)
 
 
 def scene_of(rng: Generator, pair: AlignedPair, photos: Sequence[Array]) -> Scene:
-    """The keyframe, the aligned live image, and that again with objects pasted in."""
+    """The keyframe, and the aligned live image with objects pasted in and without."""
 
     def photo(rng: Generator) -> Array:
         is_carton = rng.random() < 0.3
@@ -34,11 +39,11 @@ def scene_of(rng: Generator, pair: AlignedPair, photos: Sequence[Array]) -> Scen
     for thing in [thing for thing in things if thing.present[0]] or things[:1]:
         front[CHANGED][paste(rng, image, thing, np.zeros(2)) > 0.5] = 1
     visible = pair.warp.to_live.resized(size, pair.live_size).visible
-    front[UNCHANGED:, ~visible] = IGNORE
+    front[CHANGED:, ~visible] = IGNORE
     changed = np.where(visible[..., None], np.rint(255 * image).astype(np.uint8), pair.after)
     present = np.ones((3, 256), bool)
-    present[:CHANGED, 1] = False
-    return Scene(np.stack([pair.before, pair.after, changed]), front, present)
+    present[[KEYFRAME, UNCHANGED], 1] = False
+    return Scene(np.stack([pair.before, changed, pair.after]), front, present)
 
 
 class Rates(NamedTuple):
@@ -61,9 +66,45 @@ class Trial:
         with_objects = AlignedPair(pair.before, self.scene.images[CHANGED], pair.warp, size)
         quiet = pair.change(self.scores[0], size, threshold, min_region)
         found = with_objects.change(self.scores[1], size, threshold, min_region).mask > 0
+        found &= quiet.mask == 0  # An alarm that is always on finds nothing.
         back = pair.warp.to_keyframe.resized(size, size_of(pair.before))
         objects = (back.fetch(self.scene.front[CHANGED], cv2.INTER_NEAREST) == 1) & back.visible
         return quiet.changed_fraction, float(found[objects].mean()) if objects.any() else np.nan
+
+    def label_as_found(self, threshold: float) -> None:
+        """Make the objects' labels what the model sees of them.
+
+        Fine-tuning then keeps its outlines, and does not learn to spot pasting, which would
+        flatter the recall that is to guard it.
+        """
+        front = self.scene.front[CHANGED]
+        near = cv2.dilate((front == 1).view(np.uint8), _HALO) > 0
+        unchanged, changed = self.scores > threshold
+        sure = np.where(unchanged, np.where(front == 1, 1, IGNORE), changed)
+        np.copyto(front, sure, "unsafe", where=near & (front != IGNORE))
+
+
+class Part:
+    """Pairs set aside for one purpose, with their features."""
+
+    def __init__(self, model: TerdNet, cache: Path) -> None:
+        self._model = model
+        self.scenes = EncodedScenes(model, cache)
+        self._held: list[tuple[AlignedPair, Scene]] = []
+
+    def add(self, pair: AlignedPair, scene: Scene) -> None:
+        self.scenes.add(scene)
+        self._held.append((pair, scene))
+
+    @torch.no_grad()
+    def trials(self) -> list[Trial]:
+        """Of the decoder as it is now."""
+        decoder, trials = self._model.decoder, []
+        for index, (pair, scene) in enumerate(self._held):
+            batch = self.scenes.batch([(index, KEYFRAME, visit) for visit in (UNCHANGED, CHANGED)])
+            t0, t1 = map(decoder.prepare, batch.images, decoder.norm(batch.features))
+            trials.append(Trial(pair, scene, self._model.compare(t0, t1).cpu().numpy()))
+        return trials
 
 
 def rates(trials: Sequence[Trial], threshold: float, min_region: float) -> Rates:

@@ -17,8 +17,7 @@ _DINOV2_S = "vit_small_patch14_reg4_dinov2.lvd142m"
 _TIMM_VITS: dict[str, tuple[str, dict[str, Any], int]] = {
     "dinov2-s": (_DINOV2_S, {}, 12),
     # Early blocks compare places as well as late ones. 592 px keeps all 37 x 37 positions.
-    "dinov2-s-early": (_DINOV2_S, {"patch_size": 16, "img_size": 592}, 4),
-    "dinov2-s-6": (_DINOV2_S, {"patch_size": 16, "img_size": 592}, 6),
+    "dinov2-s-half": (_DINOV2_S, {"patch_size": 16, "img_size": 592}, 6),
 }
 ENCODERS = ("sam-b", *_TIMM_VITS)
 

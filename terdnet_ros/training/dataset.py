@@ -77,12 +77,9 @@ class EncodedScenes:
         target = F.interpolate(target, [16 * n for n in tokens.shape[2:4]], mode="nearest-exact")
         return Batch(pixels, tokens.float(), target[:, 0].long())
 
-    def unchanged_tokens(self, scenes: int) -> Iterator[tuple[Tensor, Tensor]]:
-        """Features (N, level, C) of the same spots on two visits, for each of the first scenes."""
-        for index in range(min(scenes, len(self))):
-            _, (before, after), labels = self.batch([(index, 0, 1), (index, 2, 3)])
-            unchanged = F.max_pool2d(labels.float(), 16) == 0
-            yield before[unchanged], after[unchanged]
+    def some_features(self, scenes: int) -> Iterator[Tensor]:
+        """Of two visits to each of the first scenes."""
+        return (self.batch([(index, 0, 1)]).features for index in range(min(scenes, len(self))))
 
     def class_counts(self) -> Tensor:
         """Static and changed pixels, over one pair of each scene."""

@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 import torch
 from numpy.random import Generator
+from torch import Tensor
 
 from terdnet_ros.errors import ModelError
 from terdnet_ros.models.terdnet import Decoder, Prediction, change_probability
@@ -98,12 +99,20 @@ class Fit:
     def _predict(
         self, batch: Batch, iterations: list[int], dropout: Generator | None = None
     ) -> list[Prediction]:
-        decoder, share = self._decoder, self._recipe.feature_dropout
+        decoder, recipe = self._decoder, self._recipe
         with torch.autocast(batch.labels.device.type, self._dtype, self._dtype != torch.float32):
             features = decoder.norm(batch.features).to(self._dtype)
-            if dropout and share:
-                kept = dropout.random((len(batch.labels), 1, 1, *features.shape[-2:])) >= share
-                # The square root keeps the expected correlation as it is without dropout.
-                features = features * torch.from_numpy(kept / np.sqrt(1 - share)).to(features)
-            t0, t1 = map(decoder.prepare, batch.images, features)
+            shape = (len(batch.labels), 1, 1, *features.shape[-2:])
+            # The square root keeps the expected correlation as it is without dropout.
+            kept = _kept(dropout, shape, recipe.feature_dropout).sqrt()
+            both = list(map(decoder.prepare, batch.images, features * kept.to(features)))
+            kept = _kept(dropout, (*both[0].projected.shape[:2], 1, 1), recipe.appearance_dropout)
+            t0, t1 = (t._replace(projected=t.projected * kept.to(t.projected)) for t in both)
             return decoder(t0, t1, iterations)
+
+
+def _kept(rng: Generator | None, shape: tuple[int, ...], share: float) -> Tensor:
+    """Dropout's factors, drawn so that both images lose the same channels and a run repeats."""
+    if rng is None or not share:
+        return torch.ones(())
+    return torch.from_numpy((rng.random(shape) >= share) / (1 - share))

@@ -29,6 +29,7 @@ class Recipe(Settings):
     learning_rate: PositiveFloat = 1e-4
     weight_decay: float = Field(0.0, ge=0)
     feature_dropout: float = Field(0.0, ge=0, lt=1)
+    appearance_dropout: float = Field(0.0, ge=0, lt=1)
     twin_share: float = Field(0.15, ge=0, lt=1)
     dice_weight: float = Field(0.0, ge=0)
     small_weight: float = Field(0.0, ge=0)

@@ -65,7 +65,7 @@ class Trainer:
         training = self._encode(_TRAINING, self._recipe.scenes, progress)
         validation = self._encode(_VALIDATION, self._recipe.validation_scenes, progress)
         if isinstance(decoder.norm, FeatureNorm) and not self._earlier:
-            decoder.norm.fit(training.unchanged_tokens(_STATISTICS_SCENES))
+            decoder.norm.fit(training.some_features(_STATISTICS_SCENES))
         fit = Fit(decoder, self._recipe, training)
         self._take_steps(fit, training.fingerprint, progress)
         fit.settle_batch_norms()
