@@ -57,11 +57,12 @@ def test_a_homography_is_recovered_in_the_dark(kind, seed):
     assert error_of(alignment, perturbation.homography(SIZE, seed)) < 2
 
 
-@pytest.mark.parametrize("zoom", [0.7, 1.4])
+@pytest.mark.parametrize("zoom", [0.66, 1.5])
 def test_a_zoomed_view_is_recovered_where_keypoints_fail(zoom, monkeypatch):
     monkeypatch.setattr("terdnet_ros.alignment.matching._KEYPOINT_RATIO", 0)
     homography = np.array([[zoom, 0, 470 - 320 * zoom], [0, zoom, 240 - 240 * zoom], [0, 0, 1]])
-    alignment = align(View.of(room()), View.of(cv2.warpPerspective(room(), homography, SIZE)))
+    gravel = cv2.resize(noise(size=(80, 60)), SIZE)
+    alignment = align(View.of(gravel), View.of(cv2.warpPerspective(gravel, homography, SIZE)))
     assert error_of(alignment, homography) < 2
 
 

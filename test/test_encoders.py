@@ -71,10 +71,11 @@ def test_sams_own_checkpoint_loads(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["junk.pth", "junk.safetensors"])
-def test_a_file_that_is_not_sam_is_named(tmp_path, name):
+@pytest.mark.parametrize("encoder", ["sam-b", "dinov2-s-half"])
+def test_a_file_that_is_not_the_encoder_is_named(tmp_path, encoder, name):
     (tmp_path / name).write_text("<html>Not found</html>")
     with pytest.raises(ModelError, match=name):
-        pretrained_encoder("sam-b", tmp_path / name)
+        pretrained_encoder(encoder, tmp_path / name)
 
 
 @pytest.mark.parametrize("content", [[1, 2], {"model": {}}, {1: torch.ones(1)}])

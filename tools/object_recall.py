@@ -39,8 +39,9 @@ def main(model: list[str] = typer.Option([ModelConfig().model]), seeds: int = 5)
         sizes, found = np.array(sightings[key]).T
         bands = [found[(sizes >= low) & (sizes < high)] for low, high in _BANDS]
         shares = [f"{band.sum():.0f} of {len(band)}" for band in bands]
-        rows.append((" ".join(key), score(images).pooled_f1, score(images).f1, *shares))
-    print_table(("", "pooled F1", "F1", *(f"{low} to {high} px" for low, high in _BANDS)), rows)
+        rows.append((*key, score(images).pooled_f1, score(images).f1, *shares))
+    sizes_in_px = (f"{low}-{high}" for low, high in _BANDS)
+    print_table(("model", "objects", "pooled F1", "F1", *sizes_in_px), rows)
 
 
 def _drive(engines: dict[str, Engine], plan: RoutePlan) -> Iterator[tuple[str, Change, Array]]:

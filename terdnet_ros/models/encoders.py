@@ -2,13 +2,16 @@
 
 import math
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any
 
 import torch
+from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from terdnet_ros.errors import ModelError
 from terdnet_ros.models.fusion import LEVELS
+from terdnet_ros.models.hub import weights_of
 from terdnet_ros.models.sam import SamEncoder
 from terdnet_ros.models.sam_weights import pretrained_vit_b
 
@@ -25,16 +28,14 @@ ENCODERS = ("sam-b", *_TIMM_VITS)
 class TimmEncoder(nn.Module):
     """A timm vision transformer with the interface of `SamEncoder`."""
 
-    def __init__(
-        self, name: str, options: dict[str, Any], blocks: int, weights: Path | None
-    ) -> None:
+    def __init__(self, name: str, options: dict[str, Any], blocks: int, weights: Path) -> None:
         import timm  # Slow to import, and the default model does not need it.
 
         super().__init__()
         self.vit: timm.models.VisionTransformer = timm.create_model(  # type: ignore[assignment]
             name,
             pretrained=True,
-            pretrained_cfg_overlay={"file": str(weights)} if weights else None,
+            pretrained_cfg_overlay={"file": str(weights)},
             dynamic_img_size=True,
             **options,
         )
@@ -58,11 +59,9 @@ def pretrained_encoder(name: str, weights: Path | None = None) -> Encoder:
         raise ModelError(f"Unknown encoder '{name}'. Choose from: {', '.join(ENCODERS)}.")
     if name not in _TIMM_VITS:
         return SamEncoder(pretrained_vit_b(weights)).requires_grad_(False).eval()
+    model, options, blocks = _TIMM_VITS[name]
+    weights = weights or weights_of(f"timm/{model}")
     try:
-        return TimmEncoder(*_TIMM_VITS[name], weights).requires_grad_(False).eval()
-    except (OSError, RuntimeError) as error:
-        raise ModelError(
-            f"Cannot load the {name} encoder ({error!s:.200}). Copy model.safetensors from "
-            f"https://huggingface.co/timm/{_TIMM_VITS[name][0]} and give its path as "
-            "encoder_weights."
-        ) from error
+        return TimmEncoder(model, options, blocks, weights).requires_grad_(False).eval()
+    except (OSError, EOFError, RuntimeError, SafetensorError, UnpicklingError) as error:
+        raise ModelError(f"{weights} does not hold timm's {model}: {error!s:.200}") from error

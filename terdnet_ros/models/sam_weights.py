@@ -4,17 +4,16 @@ import pickle
 from pathlib import Path
 
 import torch
-from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from segment_anything.modeling.image_encoder import ImageEncoderViT
 from torch import Tensor
 
 from terdnet_ros.errors import ModelError
+from terdnet_ros.models.hub import weights_of
 from terdnet_ros.models.sam import stock_vit_b
 
 _REPOSITORY = "facebook/sam-vit-base"
-_FILE = "model.safetensors"
 
 # From the names on Hugging Face to SAM's own, applied in this order.
 _RENAMES = {
@@ -31,7 +30,7 @@ _RENAMES = {
 
 def pretrained_vit_b(path: Path | None = None) -> ImageEncoderViT:
     """Stock SAM ViT-B from a Hugging Face file or SAM's own `.pth`; downloaded without a path."""
-    path = path or _download()
+    path = path or weights_of(_REPOSITORY)
     with torch.device("meta"):
         vit = stock_vit_b()
     try:
@@ -39,21 +38,6 @@ def pretrained_vit_b(path: Path | None = None) -> ImageEncoderViT:
     except (OSError, EOFError, RuntimeError, SafetensorError, pickle.UnpicklingError) as error:
         raise ModelError(f"{path} does not hold SAM ViT-B weights: {error!s:.200}") from error
     return vit
-
-
-def _download() -> Path:
-    # The cache comes first so that a robot with no network starts without waiting for one.
-    cached = try_to_load_from_cache(_REPOSITORY, _FILE)
-    if isinstance(cached, str):
-        return Path(cached)
-    try:
-        return Path(hf_hub_download(_REPOSITORY, _FILE))
-    except OSError as error:
-        raise ModelError(
-            "SAM's weights are not cached and could not be downloaded. Copy "
-            f"https://huggingface.co/{_REPOSITORY}/resolve/main/{_FILE} (375 MB) to this machine "
-            "and give its path as encoder_weights."
-        ) from error
 
 
 def _encoder_tensors(path: Path) -> dict[str, Tensor]:

@@ -19,7 +19,7 @@ from terdnet_ros.simulation.fields import (
     ragged_noise,
     smooth_noise,
 )
-from terdnet_ros.training.vegetation import foliage_of
+from terdnet_ros.training.vegetation import foliage_of, snowed_on
 
 _DARKEST, _BRIGHTEST = 0.15, 0.7  # The mean that automatic exposure allows.
 
@@ -45,9 +45,7 @@ def weather(rng: Generator, image: Array, severity: float) -> Array:
         clear = np.array([0.35, 0.55, 0.9]) if rng.random() < 0.6 else np.array([0.45, 0.5, 0.55])
         image = blend(image, blend(clear, np.full(3, rng.uniform(0.7, 1)), clouds), sky[..., None])
     if rng.random() < 0.2 * severity:
-        ground = (height - rng.uniform(0.5, 0.85)) * 8 + ragged_noise(rng, shape, 30) * 0.6
-        snow = np.clip(ground, 0, rng.uniform(0.6, 0.95))[..., None]
-        image = blend(image, 0.3 * _grey(image) + rng.uniform(0.6, 0.8), snow)
+        image = snowed_on(rng, image)
     return image
 
 

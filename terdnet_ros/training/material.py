@@ -21,7 +21,7 @@ from terdnet_ros.training.recipe import Recipe
 from terdnet_ros.training.things import Props
 
 Item = TypeVar("Item")
-_REVISIT_SHARE = 0.3
+_REVISIT_SHARE = 0.45
 
 
 def one_of(rng: Generator, items: Sequence[Item]) -> Item:

@@ -1,11 +1,13 @@
 """The pictures of things: float32 RGBA from 0 to 1."""
 
+from collections.abc import Callable
+
 import cv2
 import numpy as np
 from numpy.random import Generator
 
 from terdnet_ros.frames import Array, resized, size_of
-from terdnet_ros.simulation.fields import log_uniform, pixel_grid, polygon, ragged_noise
+from terdnet_ros.simulation.fields import blend, log_uniform, pixel_grid, polygon, ragged_noise
 from terdnet_ros.training.vegetation import foliage_of
 
 _MIN_DETAIL = 0.018
@@ -69,3 +71,19 @@ def _in_the_light_of(rng: Generator, image: Array, scene: Array, inside: Array) 
     pull = rng.uniform(0.5, 1)
     contrast = np.clip((spread.mean() + 0.02) / (own_spread.mean() + 0.02), 0.4, 1.8) ** pull
     return np.clip((image - own) * contrast + own + pull * (wanted - own), 0, 1).astype(np.float32)
+
+
+def heap(rng: Generator, piece: Callable[[float], Array], size: float) -> Array:
+    """Many small things together: rubble, stacked goods, a crowd."""
+    rows, columns = max(int(size * rng.uniform(0.25, 0.6)), 8), max(int(size), 8)
+    canvas = np.zeros((rows, columns, 4), np.float32)
+    pieces = [piece(rows * rng.uniform(0.25, 0.8)) for _ in range(5)]
+    for index in range(rng.integers(8, 40)):
+        sprite = pieces[index % len(pieces)]
+        middle = np.array(size_of(sprite)) / 2
+        move = cv2.getRotationMatrix2D(middle.tolist(), rng.normal(0, 40), rng.uniform(0.6, 1))
+        move[:, 2] += rng.uniform((0.12, 0.3), (0.88, 0.75)) * (columns, rows) - middle
+        drawn = cv2.warpAffine(sprite, move, (columns, rows))
+        drawn[..., :3] *= rng.uniform(0.4, 1.1)
+        canvas = blend(canvas, drawn, drawn[..., 3:])
+    return canvas

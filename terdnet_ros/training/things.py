@@ -10,7 +10,7 @@ from numpy.random import Generator
 from terdnet_ros.frames import Array, size_of
 from terdnet_ros.simulation.fields import log_uniform
 from terdnet_ros.training.places import VISITS, Place
-from terdnet_ros.training.sprites import cutout, graft, patch
+from terdnet_ros.training.sprites import cutout, graft, heap, patch
 
 _MIN_CONTRAST = 0.04
 Pictures = Callable[[Generator], Array]
@@ -51,10 +51,14 @@ def furnish(rng: Generator, place: Place, props: Props) -> list[Thing]:
     plenty = 0.3 if place.present or rng.random() < 0.2 else 1
     things = [
         Thing(graft(rng, scene, place.elsewhere), middle, _presence(rng, staying=0.15))
-        for _ in range(rng.poisson(1.5 * plenty))
+        for _ in range(rng.poisson(1.0 * plenty))
     ]
 
     def sprite(size: float) -> Array:
+        is_heap = size > 0.12 * side and rng.random() < 0.25
+        return heap(rng, single, 1.4 * size) if is_heap else single(size)
+
+    def single(size: float) -> Array:
         if props.cutout and rng.random() < 0.68:
             return cutout(rng, props.cutout(rng), size)
         return patch(rng, props.photo(rng), size)

@@ -8,10 +8,17 @@ import numpy as np
 from numpy.random import Generator
 
 from terdnet_ros.frames import Array, resized, size_of
-from terdnet_ros.simulation.fields import Shape, blend, log_uniform, ragged_noise, smooth_noise
+from terdnet_ros.simulation.fields import (
+    Shape,
+    blend,
+    displace,
+    log_uniform,
+    ragged_noise,
+    smooth_noise,
+)
 
 _LEAF_COLOURS = [(0.25, 0.4, 0.15), (0.15, 0.25, 0.13), (0.45, 0.55, 0.2), (0.6, 0.42, 0.15)]
-_PLANTED_SHARE = 0.16
+_PLANTED_SHARE = 0.25
 _TWIGS = 5  # Levels of branching.
 
 
@@ -19,6 +26,16 @@ def foliage_of(image: Array) -> Array:
     """How much each pixel of a float32 RGB image looks like leaves, from 0 to 1."""
     red, green, blue = cv2.split(cv2.GaussianBlur(image, (0, 0), 2))
     return np.clip((green - np.maximum(0.95 * red, blue) - 0.01) * 25, 0, 1)
+
+
+def snowed_on(rng: Generator, image: Array) -> Array:
+    shape = image.shape[:2]
+    height = np.linspace(0, 1, shape[0], dtype=np.float32)[:, None]
+    drifts = 0.04 * ragged_noise(rng, shape, 30) + 0.07 * smooth_noise(rng, shape, 200)
+    ground = (height - rng.uniform(0.65, 0.9) + drifts) * log_uniform(rng, 8, 60)
+    white = rng.uniform(0.65, 1.15) + 0.06 * ragged_noise(rng, shape, 20)[..., None]
+    white = white * np.array([0.93, 0.96, 1]) + rng.uniform(0, 0.3) * (image - 0.5)
+    return blend(image, white.clip(0, 1), ground.clip(0, min(rng.uniform(0.7, 1.5), 1))[..., None])
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,11 +64,13 @@ class Grove:
         """In a season of its own."""
         shape, season = image.shape[:2], rng.random()
         cover = cv2.blur(self.cover, (15, 15)) * (1 + 0.2 * ragged_noise(rng, shape, 8))
+        cover = displace(cover, np.dstack([6 * smooth_noise(rng, shape, 40) for _ in range(2)]))
         cover = np.clip(5 * cover - 1.7, 0, 1)[..., None]
         if season < 0.6:
             return blend(image, self._in_leaf(rng, shape), cover)
         snow = max(rng.uniform(-0.7, 1), 0)
-        return blend(image, self._bare(rng, shape, snow), cover)
+        image = blend(image, self._bare(rng, shape, snow), cover)
+        return snowed_on(rng, image) if snow else image
 
     def _in_leaf(self, rng: Generator, shape: Shape) -> Array:
         if self.leaf_photos and rng.random() < 0.6:
@@ -63,7 +82,7 @@ class Grove:
             grain = [smooth_noise(rng, shape, rng.uniform(1.2, 2) * 2.5**k) for k in range(3)]
             leaves = np.exp(0.3 * np.sum(grain, axis=0))[..., None] * rng.choice(_LEAF_COLOURS)
         # Crowns in the sun, and the gloom beneath them.
-        sun = np.exp(ragged_noise(rng, shape, 45) * rng.uniform(0.1, 0.8) + rng.normal(-0.1, 0.4))
+        sun = np.exp(ragged_noise(rng, shape, 45) * rng.uniform(0.1, 0.8) + rng.normal(-0.3, 0.7))
         showing = self.wood * (ragged_noise(rng, shape, 35) > 0.6)
         return blend(leaves * sun[..., None], np.full(3, 0.08), showing[..., None]).clip(0, 1)
 
