@@ -66,6 +66,16 @@ def test_eval_scores_labelled_pairs(terdnet, pairs):
     assert scores["pairs"]["f1"] > 80
 
 
+def test_eval_shows_the_worst_pairs_and_keeps_their_names_text(terdnet, pairs, tmp_path):
+    wrong = {"t0": room(), "t1": room(), "mask": TRUTH}
+    for folder, image in wrong.items():
+        write_image(pairs / folder / "<i>.png", image)
+    assert terdnet("eval", pairs, "--out", "run", "--worst", 1, "--model", "terdnet-fast")[0] == 0
+    page = (tmp_path / "run" / "gallery.html").read_text()
+    assert ("&lt;i&gt;.png" in page, "a b.png" in page, page.count("<img")) == (True, False, 3)
+    assert json.loads((tmp_path / "run" / "scores.json").read_text())["."]["images"] == 2
+
+
 def test_map_a_bag_then_patrol_it(terdnet, tmp_path):
     with RouteBag(tmp_path / "bag") as bag:
         bag.add(frame(0, image=room(), seconds=1))

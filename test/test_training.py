@@ -143,16 +143,29 @@ def test_the_command_trains_weights_that_detect_accepts(data, tmp_path, terdnet)
     assert terdnet("detect", photo, photo, "--model", weights, "--out", tmp_path / "m.png")[0] == 0
 
 
-def test_the_shipped_weights_come_from_the_shipped_recipes_at_the_papers_width():
-    spec = read_spec(shipped_weights()["terdnet-sam-b"])
-    for stage, record in (("train", spec.training["started_from"]), ("finish", spec.training)):
-        recipe = validated(Recipe, read_settings(ROOT / "config" / f"{stage}_terdnet_sam_b.yaml"))
-        recorded = spec.model_dump(mode="json") | record
-        shared = recorded.keys() & Recipe.model_fields.keys()
-        assert {name: recorded[name] for name in shared} == recipe.model_dump(
-            mode="json", include=shared
-        )
-    assert {type(v) for v in spec.architecture.model_dump(exclude_defaults=True).values()} == {bool}
+@pytest.mark.parametrize(
+    ("name", "recipe"),
+    [("terdnet-sam-b", "finish_terdnet_sam_b.yaml"), ("terdnet-fast", "train_terdnet_fast.yaml")],
+)
+def test_the_shipped_weights_come_from_the_shipped_recipes(name, recipe):
+    spec = read_spec(shipped_weights()[name])
+    recorded = spec.model_dump(mode="json") | spec.training
+    shared = {key: recorded[key] for key in recorded.keys() & Recipe.model_fields.keys()}
+    assert validated(Recipe, shared) == validated(Recipe, read_settings(ROOT / "config" / recipe))
+
+
+def test_the_default_model_has_the_papers_widths():
+    changed = read_spec(shipped_weights()["terdnet-sam-b"]).architecture.model_dump(
+        exclude_defaults=True
+    )
+    assert not changed.keys() & {
+        "radius",
+        "projected",
+        "fused",
+        "hidden",
+        "iterations",
+        "upsampler",
+    }
 
 
 @pytest.mark.parametrize("shape", [(6, 20), (20, 6)])

@@ -14,7 +14,6 @@ from terdnet_ros.cli.output import print_table, progress
 from terdnet_ros.config import ModelConfig
 from terdnet_ros.evaluation.metrics import Counts, score
 from terdnet_ros.frames import Array, Change
-from terdnet_ros.runtime.engine import Engine
 from terdnet_ros.simulation.plan import RoutePlan
 from terdnet_ros.simulation.route import Route
 
@@ -26,7 +25,8 @@ _EVERY = 2  # Of the second lap's frames.
 def main(model: list[str] = typer.Option([ModelConfig().model]), seeds: int = 5) -> None:  # noqa: B008
     """Each site is driven twice: four objects are added, and then the same four are removed."""
     engines = {name: LapEngine.load(ModelConfig(model=name)) for name in model}
-    counts, sightings = defaultdict(list), defaultdict(list)
+    counts: dict[tuple[str, str], list[Counts]] = defaultdict(list)
+    sightings: dict[tuple[str, str], list[tuple[int, bool]]] = defaultdict(list)
     for seed in progress(range(seeds), "Driving"):
         for order in ("added", "removed"):
             changes = {"added": 0, "removed": 0, "moved": 0, order: 4}
@@ -44,7 +44,7 @@ def main(model: list[str] = typer.Option([ModelConfig().model]), seeds: int = 5)
     print_table(("model", "objects", "pooled F1", "F1", *sizes_in_px), rows)
 
 
-def _drive(engines: dict[str, Engine], plan: RoutePlan) -> Iterator[tuple[str, Change, Array]]:
+def _drive(engines: dict[str, LapEngine], plan: RoutePlan) -> Iterator[tuple[str, Change, Array]]:
     """Without depth."""
     with closing(Route(plan)) as route:
         count = route.frames_per_lap

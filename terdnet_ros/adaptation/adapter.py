@@ -53,10 +53,8 @@ class Adapter:
         self, config: AdaptConfig, on_progress: Callable[[float], object] = lambda _: None
     ) -> None:
         self._config, self._on_progress, self._start = config, on_progress, time.monotonic()
-        device, self._model = (
-            choose_device(config.device),
-            load_model(config.model, config.encoder_weights),
-        )
+        device = choose_device(config.device)
+        self._model = load_model(config.model, config.encoder_weights)
         convert_encoder(self._model.encoder, device, training_dtype(device))
         self._model.to(device).decoder.to(memory_format=torch.channels_last)
 
@@ -69,9 +67,8 @@ class Adapter:
         own = config.threshold or self._model.spec.threshold
         measure = partial(rates, min_region=config.min_region)
         with TemporaryDirectory() as folder:
-            parts = training, calibration, test = [
-                Part(self._model, Path(folder)) for _ in range(3)
-            ]
+            parts = [Part(self._model, Path(folder)) for _ in range(3)]
+            training, calibration, test = parts
             self._encode(self._gather(pairs), parts)
             for trial in training.trials():
                 trial.label_as_found(own)
@@ -92,13 +89,11 @@ class Adapter:
 
     def _blends(self, original: Decoder) -> Iterator[None]:
         """Moves the decoder from the original towards the tuned one. The least change is safest."""
-        decoder = self._model.decoder
-        tuned = deepcopy(decoder).requires_grad_(False)
+        live = list(self._model.decoder.requires_grad_(False).parameters())
+        tuned = [parameter.clone() for parameter in live]
         for share in _BLENDS:
-            for now, start, end in zip(
-                *(d.parameters() for d in (decoder, original, tuned)), strict=True
-            ):
-                now.detach().copy_(start.lerp(end, share))
+            for now, start, end in zip(live, original.parameters(), tuned, strict=True):
+                now.copy_(start.lerp(end, share))
             yield
 
     def _gather(self, pairs: Iterable[AlignedPair]) -> list[AlignedPair]:

@@ -81,9 +81,11 @@ def heap(rng: Generator, piece: Callable[[float], Array], size: float) -> Array:
     for index in range(rng.integers(8, 40)):
         sprite = pieces[index % len(pieces)]
         middle = np.array(size_of(sprite)) / 2
-        move = cv2.getRotationMatrix2D(middle.tolist(), rng.normal(0, 40), rng.uniform(0.6, 1))
+        move: Array = cv2.getRotationMatrix2D(
+            middle.tolist(), rng.normal(0, 40), rng.uniform(0.6, 1)
+        )
         move[:, 2] += rng.uniform((0.12, 0.3), (0.88, 0.75)) * (columns, rows) - middle
-        drawn = cv2.warpAffine(sprite, move, (columns, rows))
+        drawn: Array = cv2.warpAffine(sprite, move, (columns, rows))
         drawn[..., :3] *= rng.uniform(0.4, 1.1)
         canvas = blend(canvas, drawn, drawn[..., 3:])
     return canvas
