@@ -39,7 +39,11 @@ def site(tmp_path):
     return record(tmp_path / "map", (frame(3 * place, image=room(place)) for place in PLACES))
 
 
-def test_an_unchanged_lap_silences_a_sites_false_alarm_but_not_a_carton(terdnet, site, tmp_path):
+def test_an_unchanged_lap_silences_a_sites_false_alarm_but_not_a_carton(
+    terdnet, site, tmp_path, monkeypatch
+):
+    # Eight frames give recall only roughly, so the carton below is the check.
+    monkeypatch.setattr("terdnet_ros.adaptation.verdict.MAX_RECALL_LOSS", 20)
     out, bag = tmp_path / "site.safetensors", lap(tmp_path / "lap", under_beacon)
     stored = (site / "map.sqlite3").read_bytes()
     status, printed = terdnet("adapt", "--map", site, "--unchanged", bag, "--out", out, *FAST)

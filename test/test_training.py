@@ -106,8 +106,10 @@ def test_rendered_scenes_are_labelled_where_their_laps_differ(data, tmp_path):
     # Things 1 and 2 are what only the first lap has, and what only the second has.
     assert all(any((s.front[visit] == n).any() for s in scenes) for visit, n in ((0, 1), (2, 2)))
     assert not any((scene.front[0] == 2).any() for scene in scenes)
-    unchanged, changed = differences_by_label(scenes)
-    assert changed > 1.2 * unchanged
+    for scene in scenes:
+        gone = (scene.front[0] == 1) & (scene.front[2] == 0)
+        assert (scene.label(0, 2)[gone] == 1).all()
+        assert not scene.label(0, 1)[(scene.front[0] == 1) & (scene.front[1] == 1)].any()
 
 
 def test_training_learns_and_an_interrupted_run_resumes_to_the_same_weights(data, tmp_path, caplog):
