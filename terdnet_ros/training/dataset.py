@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator, Sequence
+from itertools import combinations
 from pathlib import Path
 from typing import NamedTuple
 
@@ -82,8 +83,10 @@ class EncodedScenes:
         return (self.batch([(index, 0, 1)]).features for index in range(min(scenes, len(self))))
 
     def class_counts(self) -> Tensor:
-        """Static and changed pixels, over one pair of each scene."""
+        """Static and changed pixels, over all pairs."""
         counts = [
-            np.bincount(scene.label(0, 1).ravel(), minlength=2)[:2] for _, scene in self._scenes
+            np.bincount(scene.label(*pair).ravel(), minlength=2)[:2]
+            for _, scene in self._scenes
+            for pair in combinations(range(len(scene.images)), 2)
         ]
         return torch.tensor(np.sum(counts, axis=0) + 1, dtype=torch.float32, device=self._device)

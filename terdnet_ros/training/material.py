@@ -59,7 +59,7 @@ class Material:
         if self._revisits and rng.random() < _REVISIT_SHARE:
             return self._revisited(rng)
         album = self._albums[_by_root_of_size(rng, {k: len(v) for k, v in self._albums.items()})]
-        return Place.of_photo(*(read_rgb(one_of(rng, album)) for _ in range(2)))
+        return Place.of_photo(_any_image(album, rng), _any_image(album, rng))
 
     def _revisited(self, rng: Generator) -> Place:
         sizes = {name: sum(map(len, folders)) for name, folders in self._revisits.items()}
@@ -74,7 +74,7 @@ class Material:
             if len(visits) == VISITS:
                 break
         if name in self._laps:
-            other = read_rgb(one_of(rng, self._lap(name, first)))
+            other = _any_image(self._lap(name, first), rng)
         else:
             other = self.photo(rng)
         return Place([visits[i % len(visits)] for i in range(VISITS)], other, is_real=True)

@@ -9,7 +9,14 @@ from numpy.random import Generator
 
 from terdnet_ros.detection.composite import with_stand_in
 from terdnet_ros.frames import Array
-from terdnet_ros.simulation.fields import displace, log_uniform, pixel_grid, polygon, smooth_noise
+from terdnet_ros.simulation.fields import (
+    blend,
+    displace,
+    log_uniform,
+    pixel_grid,
+    polygon,
+    smooth_noise,
+)
 from terdnet_ros.training.appearance import Sensor, light, weather
 from terdnet_ros.training.places import IGNORE, VISITS, Place
 from terdnet_ros.training.things import Props, Thing, furnish
@@ -73,8 +80,7 @@ def make_scene(rng: Generator, place: Place, size: tuple[int, int], props: Props
         image, front = weather(rng, visit.image, severity).copy(), visit.front.copy()
         for number, thing, near in zip(numbers, things, own_nearness, strict=False):
             if thing.present[index]:
-                # A graft is part of the background, and moves with it.
-                offset = near * shift * (thing.sprite.shape[:2] != front.shape)
+                offset = near * shift * (not thing.is_background)
                 front[paste(rng, image, thing, offset) > 0.5] = number
         front[visit.front == IGNORE] = IGNORE
         image, front = displace(image, flow), displace(front, flow, cv2.INTER_NEAREST)
@@ -121,7 +127,7 @@ def paste(rng: Generator, image: Array, thing: Thing, offset: Array) -> Array:
         shadow = cv2.warpAffine(alpha, flatten, alpha.shape[::-1])
         shadow = cv2.GaussianBlur(shadow, (0, 0), log_uniform(rng, 0.6, 6))
         image *= 1 - rng.uniform(0.2, 0.7) * shadow[..., None]
-    image += (drawn[..., :3] - image) * alpha[..., None]
+    image[:] = blend(image, drawn[..., :3], alpha[..., None])
     return alpha
 
 

@@ -19,8 +19,8 @@ class SceneSupply:
         self._size = recipe.scene_tokens[0] * stride, recipe.scene_tokens[1] * stride
         files = [
             (str(path.relative_to(material.root)), path.stat().st_size)
-            for path in sorted(material.root.rglob("*.*"))
-            if path.relative_to(material.root).parts[0] in Material.FOLDERS
+            for folder in Material.FOLDERS
+            for path in sorted((material.root / folder).rglob("*.*"))
         ]
         sets = recipe.laps, recipe.fixed_cameras, recipe.foliage
         origin = (__version__, self._size, sets, recipe.seed, files)

@@ -31,6 +31,7 @@ class Thing:
     centre: Array  # x, y.
     present: Array  # One bool for each visit.
     casts_shadow: bool = False
+    is_background: bool = False  # Then it has no parallax of its own.
 
     def drawn(self, shape: tuple[int, ...], offset: Array) -> Array:
         """The sprite on a clear canvas."""
@@ -50,7 +51,7 @@ def furnish(rng: Generator, place: Place, props: Props) -> list[Thing]:
     # A place that has its own changes needs fewer, and some places stay almost as they were.
     plenty = 0.3 if place.present or rng.random() < 0.2 else 1
     things = [
-        Thing(graft(rng, scene, place.elsewhere), middle, _presence(rng, staying=0.15))
+        Thing(graft(rng, scene, place.elsewhere), middle, _presence(rng, 0.15), is_background=True)
         for _ in range(rng.poisson(1.0 * plenty))
     ]
 
