@@ -7,7 +7,7 @@ from terdnet_ros.alignment.view import View
 from terdnet_ros.config import Config
 from terdnet_ros.detection.quality import check_usable
 from terdnet_ros.errors import MapError, NotAlignedError, UnusableImageError
-from terdnet_ros.frames import Frame, Match, Result, Status, same_shape
+from terdnet_ros.frames import Frame, Match, Result, Status
 from terdnet_ros.mapping.chooser import KeyframeChooser
 from terdnet_ros.mapping.keyframe_map import KeyframeMap
 
@@ -15,8 +15,6 @@ if TYPE_CHECKING:
     from terdnet_ros.detection.detector import Detector, Reference
 
 _CACHED_KEYFRAMES = 128
-# From this near its keyframe, a view that shares nothing with it has changed.
-_SAME_VIEW_METRES, _SAME_VIEW_DEGREES = 0.15, 5.0
 
 
 class Patrol:
@@ -50,20 +48,19 @@ class Patrol:
         self.close()
 
     def _compare(self, detector: "Detector", frame: Frame, matches: list[Match]) -> Result:
-        view, nearest = View.of_frame(frame), matches[0]
-        chosen = self._chooser.choose(view, matches)
-        result = self._compare_with(detector, frame, view, chosen)
-        # Appearance chooses at random in a scene that has mostly changed.
-        if result.status is Status.NOT_ALIGNED and chosen != nearest and _is_trusted(nearest):
-            return self._compare_with(detector, frame, view, nearest)
+        view = View.of_frame(frame)
+        for match in self._chooser.in_turn(view, matches):
+            result = self._compare_with(detector, frame, view, match)
+            if result.status is not Status.NOT_ALIGNED:
+                break
         return result
 
     def _compare_with(self, detector: "Detector", frame: Frame, view: View, match: Match) -> Result:
         try:
             reference = self._reference(detector, match.keyframe_id)
+            same_view = self._chooser.is_same_view(view, match)
         except MapError as error:
             return Result(frame.stamp, Status.NO_KEYFRAME, str(error), match)
-        same_view = _is_trusted(match) and same_shape(reference.view.size, view.size)
         try:
             change = detector.compare(reference, frame.image, view, same_view=same_view)
         except NotAlignedError as error:
@@ -88,7 +85,3 @@ def record_or_match(keyframes: KeyframeMap, frame: Frame, mode: str) -> Result |
     if covering := keyframes.covering(frame.pose):
         return Result(frame.stamp, Status.RECORDED, "already covered", covering)
     return Result(frame.stamp, Status.RECORDED, "new keyframe", keyframes.add(frame))
-
-
-def _is_trusted(match: Match) -> bool:
-    return match.distance <= _SAME_VIEW_METRES and match.angle <= _SAME_VIEW_DEGREES

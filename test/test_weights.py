@@ -33,7 +33,7 @@ def test_a_file_of_format_1_gives_the_scores_that_it_gave_then():
     engine = Engine(model, torch.device("cpu"), torch.float32)
     scores = engine.compare(*(engine.encode(noise(seed, (42, 28))) for seed in (0, 1)))
     np.testing.assert_allclose(scores, np.load(folder / "scores.npy"), atol=1e-3)
-    assert (engine.spec.threshold, engine.working_size(640, 480)) == (0.6, (70, 56))
+    assert (engine.spec.threshold, engine.shrink(noise(0, (640, 480))).shape) == (0.6, (56, 70, 3))
 
 
 def test_a_model_without_trained_weights_refuses():

@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 
 import typer
 
-from revisit import LapEngine, record, revisit
+from revisit import LapEngine, drive, record, revisit
 from terdnet_ros.cli.options import with_settings
 from terdnet_ros.cli.output import print_table
 from terdnet_ros.config import ModelConfig
@@ -48,20 +48,14 @@ def main(config: RoutePlan, model: str = ModelConfig().model) -> None:
 
 
 def _laps(plan: RoutePlan) -> tuple[list[Frame], list[Frame], list[Shot]]:
-    """Without depth."""
     with closing(Route(plan)) as route:
         count, objects = route.frames_per_lap, route.site.objects
-
-        def drive(frames: range) -> list[Shot]:
-            shots = map(route.shot, frames)
-            return [replace(shot, frame=replace(shot.frame, depth=None)) for shot in shots]
-
-        mapped = drive(range(count))
+        mapped = drive(route, range(count))
         route.site.objects = [replace(o, places=(o.places[0], o.places[0])) for o in objects]
-        unchanged = drive(range(count, 2 * count))
+        unchanged = drive(route, range(count, 2 * count))
         route.site.objects = objects
         route.plan = plan.model_copy(update={"offset": -plan.offset, "turn": -plan.turn})
-        third = drive(range(count, 2 * count, _EVERY))
+        third = drive(route, range(count, 2 * count, _EVERY))
     return [shot.frame for shot in mapped], [shot.frame for shot in unchanged], third
 
 

@@ -3,13 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import replace
 
 import numpy as np
 import typer
 from scipy import ndimage
 
-from revisit import LapEngine, revisit
+from revisit import LapEngine, drive, revisit
 from terdnet_ros.cli.output import print_table, progress
 from terdnet_ros.config import ModelConfig
 from terdnet_ros.evaluation.metrics import Counts, score
@@ -31,7 +30,7 @@ def main(model: list[str] = typer.Option([ModelConfig().model]), seeds: int = 5)
         for order in ("added", "removed"):
             changes = {"added": 0, "removed": 0, "moved": 0, order: 4}
             plan = RoutePlan.model_validate({"seed": seed, "step": 0.3, "smallest": 0.2, **changes})
-            for name, change, truth in _drive(engines, plan):
+            for name, change, truth in _compare(engines, plan):
                 counts[name, order].append(Counts.of(change.mask, change.valid, truth))
                 sightings[name, order] += _sightings(change.mask, truth)
     rows = []
@@ -44,13 +43,11 @@ def main(model: list[str] = typer.Option([ModelConfig().model]), seeds: int = 5)
     print_table(("model", "objects", "pooled F1", "F1", *sizes_in_px), rows)
 
 
-def _drive(engines: dict[str, LapEngine], plan: RoutePlan) -> Iterator[tuple[str, Change, Array]]:
-    """Without depth."""
+def _compare(engines: dict[str, LapEngine], plan: RoutePlan) -> Iterator[tuple[str, Change, Array]]:
     with closing(Route(plan)) as route:
         count = route.frames_per_lap
-        laps = [map(route.shot, steps) for steps in (range(count), range(count, 2 * count, _EVERY))]
-        first, shots = [replace(shot.frame, depth=None) for shot in laps[0]], list(laps[1])
-    second = [replace(shot.frame, depth=None) for shot in shots]
+        mapped, shots = drive(route, range(count)), drive(route, range(count, 2 * count, _EVERY))
+    first, second = ([shot.frame for shot in lap] for lap in (mapped, shots))
     for name, engine in engines.items():
         for change, shot in zip(revisit(engine, first, second, "parallax"), shots, strict=True):
             yield name, change, shot.changed

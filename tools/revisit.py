@@ -1,6 +1,7 @@
 """Mapping one lap and scoring another, without a bag."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -10,10 +11,18 @@ from terdnet_ros.frames import Change, Frame
 from terdnet_ros.patrol import Patrol
 from terdnet_ros.runtime.engine import Engine
 from terdnet_ros.runtime.remembering import RememberingEngine
+from terdnet_ros.simulation.route import Route, Shot
 
 
 class LapEngine(RememberingEngine):
     capacity = 400  # A lap's keyframes serve every variant of the revisit.
+
+
+def drive(route: Route, frames: range) -> list[Shot]:
+    """Without depth."""
+    return [
+        replace(shot, frame=replace(shot.frame, depth=None)) for shot in map(route.shot, frames)
+    ]
 
 
 def record(folder: Path, frames: Iterable[Frame]) -> Path:

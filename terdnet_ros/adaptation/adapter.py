@@ -11,19 +11,17 @@ from tempfile import TemporaryDirectory
 from typing import TypeVar
 
 import numpy as np
-import torch
 
 from terdnet_ros.adaptation.settings import AdaptConfig
 from terdnet_ros.adaptation.trials import Part, Rates, rates, scene_of
 from terdnet_ros.adaptation.verdict import choose_threshold, is_better
 from terdnet_ros.detection.aligned_pair import AlignedPair
 from terdnet_ros.errors import InputError
-from terdnet_ros.frames import Array, resized, size_of
 from terdnet_ros.models.terdnet import Decoder
 from terdnet_ros.models.weights import load_model, save_weights
-from terdnet_ros.runtime.devices import choose_device, convert_encoder
+from terdnet_ros.runtime.devices import choose_device
 from terdnet_ros.training.dataset import EncodedScenes
-from terdnet_ros.training.fitting import Fit, training_dtype
+from terdnet_ros.training.fitting import Fit, ready_to_fit
 from terdnet_ros.training.recipe import Recipe
 
 Item = TypeVar("Item")
@@ -54,12 +52,8 @@ class Adapter:
     ) -> None:
         self._config, self._on_progress, self._start = config, on_progress, time.monotonic()
         device = choose_device(config.device)
-        self._model = load_model(config.model, config.encoder_weights)
-        convert_encoder(self._model.encoder, device, training_dtype(device))
-        self._model.to(device).decoder.to(memory_format=torch.channels_last)
-
-    def shrink(self, image: Array) -> Array:
-        return resized(image, self._model.working_size(*size_of(image)))
+        self._model = ready_to_fit(load_model(config.model, config.encoder_weights), device)
+        self.shrink = self._model.shrink
 
     def run(self, pairs: Iterable[AlignedPair], out: Path) -> Report:
         """`out` gets the adapted model if that is better, or else the one it started from."""

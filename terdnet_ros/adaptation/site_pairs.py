@@ -35,8 +35,9 @@ class SitePairs:
             if isinstance(frame, Frame):
                 matches = record_or_match(self._map, frame, "detect")
                 if not isinstance(matches, Result):
-                    match = self._chooser.choose(View.of_frame(frame), matches)
-                    yield from self._aligned(match, frame, self._shrink(frame.image))
+                    view = View.of_frame(frame)
+                    in_turn = self._chooser.in_turn(view, matches)
+                    yield from self._first_aligned(in_turn, view, self._shrink(frame.image))
 
     def of_neighbours(self, rng: Generator, ids: Iterable[int]) -> Iterator[AlignedPair]:
         """A keyframe stands in for a later visit to its neighbour, in made-up light."""
@@ -46,12 +47,14 @@ class SitePairs:
                 if others := [m for m in self._map.move_to(frame.pose) if m.keyframe_id != own]:
                     relit = light(rng, self._shrink(frame.image) / np.float32(255), _SEVERITY)
                     live = np.rint(255 * relit).astype(np.uint8)
-                    yield from self._aligned(one_of(rng, others[:_NEIGHBOURS]), frame, live)
+                    neighbour = one_of(rng, others[:_NEIGHBOURS])
+                    yield from self._first_aligned([neighbour], View.of_frame(frame), live)
 
-    def _aligned(self, match: Match, frame: Frame, live: Array) -> Iterator[AlignedPair]:
-        with suppress(MapError, NotAlignedError):
-            keyframe = self._map.store.load(match.keyframe_id)
-            image, view = self._shrink(keyframe.image), View.of_frame(keyframe)
-            yield AlignedPair.of(
-                image, view, live, View.of_frame(frame), self._method, same_view=False
-            )
+    def _first_aligned(self, matches: list[Match], view: View, live: Array) -> list[AlignedPair]:
+        for match in matches:
+            with suppress(MapError, NotAlignedError):
+                image = self._shrink(self._map.store.load(match.keyframe_id).image)
+                keyframe = image, self._chooser.view_of(match.keyframe_id)
+                same_view = self._chooser.is_same_view(view, match)
+                return [AlignedPair.of(*keyframe, live, view, self._method, same_view=same_view)]
+        return []

@@ -21,7 +21,7 @@ from terdnet_ros.training.places import IGNORE, Place, Visit
 from terdnet_ros.training.scenes import Scene, paste
 from terdnet_ros.training.things import Props, furnish
 
-KEYFRAME, CHANGED, UNCHANGED = range(3)  # The first two visits set the loss's class weights.
+KEYFRAME, CHANGED, UNCHANGED = range(3)
 _HALO = np.ones((13, 13), np.uint8)
 
 
@@ -90,20 +90,21 @@ class Part:
     def __init__(self, model: TerdNet, cache: Path) -> None:
         self._model = model
         self.scenes = EncodedScenes(model, cache)
-        self._held: list[tuple[AlignedPair, Scene]] = []
+        self._pairs: list[AlignedPair] = []
 
     def add(self, pair: AlignedPair, scene: Scene) -> None:
         self.scenes.add(scene)
-        self._held.append((pair, scene))
+        self._pairs.append(pair)
 
     @torch.no_grad()
     def trials(self) -> list[Trial]:
         """Of the decoder as it is now."""
         decoder, trials = self._model.decoder, []
-        for index, (pair, scene) in enumerate(self._held):
+        for index, pair in enumerate(self._pairs):
             batch = self.scenes.batch([(index, KEYFRAME, visit) for visit in (UNCHANGED, CHANGED)])
             t0, t1 = map(decoder.prepare, batch.images, decoder.norm(batch.features))
-            trials.append(Trial(pair, scene, self._model.compare(t0, t1).cpu().numpy()))
+            scores = self._model.compare(t0, t1).cpu().numpy()
+            trials.append(Trial(pair, self.scenes[index], scores))
         return trials
 
 

@@ -61,7 +61,8 @@ class PlaneSearch:
         found = []
         for zoom in _ZOOMS:
             motion = Motion(self.expected.motion.plane @ np.diag([zoom, zoom, 1]))
-            shift, cosine = self._keyframe.texture.find_in(self._judge(motion).texture)
+            zoomed = Lookup.of(self._keyframe, self._live, motion).texture(self._live)
+            shift, cosine = self._keyframe.texture.find_in(zoomed)
             found.append((cosine, zoom, motion.after_shift(shift, self._keyframe)))
         return [self._judge(motion) for *_, motion in sorted(found)[-2:]]
 

@@ -6,7 +6,7 @@ from terdnet_ros.alignment.view import View
 from terdnet_ros.config import ModelConfig
 from terdnet_ros.detection.aligned_pair import AlignedPair
 from terdnet_ros.detection.quality import check_usable
-from terdnet_ros.frames import Array, Change, resized, same_shape, size_of
+from terdnet_ros.frames import Array, Change, same_shape, size_of
 from terdnet_ros.models.terdnet import Encoded
 from terdnet_ros.runtime.engine import Engine
 
@@ -39,7 +39,7 @@ class Detector:
         return self.compare(self.prepare(t0), t1, same_view=same_view)
 
     def prepare(self, t0: Array, view: View | None = None) -> Reference:
-        image = self._to_working_size(t0)
+        image = self.engine.shrink(t0)
         return Reference(image, view or View.of(t0), self.engine.encode(image))
 
     def compare(
@@ -50,12 +50,9 @@ class Detector:
         `view` adds t1's pose, calibration and depth. `same_view` vouches that both show one view,
         so that images with nothing in common are change, not a failure.
         """
-        live, view = self._to_working_size(t1), view or View.of(t1)
+        live, view = self.engine.shrink(t1), view or View.of(t1)
         pair = AlignedPair.of(
             reference.image, reference.view, live, view, self._config.alignment, same_view=same_view
         )
         scores = self.engine.compare(reference.encoded, self.engine.encode(pair.after))
         return pair.change(scores, size_of(t1), self._threshold, self._config.min_region)
-
-    def _to_working_size(self, image: Array) -> Array:
-        return resized(image, self.engine.working_size(*size_of(image)))

@@ -1,7 +1,7 @@
 """Scores of change masks against true ones."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 import numpy as np
 
@@ -26,6 +26,14 @@ class Counts:
         parts = (flagged & changed, flagged & ~changed, ~flagged & changed, (valid > 0) & scored)
         return cls(*(int(np.count_nonzero(part)) for part in (*parts, scored)))
 
+    @property
+    def errors(self) -> int:
+        return self.false_alarms + self.misses
+
+    @property
+    def f1(self) -> float:
+        return 200 * self.hits / max(2 * self.hits + self.errors, 1)
+
 
 @dataclass(frozen=True)
 class Scores:
@@ -41,19 +49,14 @@ class Scores:
 
 
 def score(images: Sequence[Counts]) -> Scores:
-    def f1(group: Sequence[Counts]) -> float:
-        hits = 2 * sum(counts.hits for counts in group)
-        return 100 * hits / (hits + sum(counts.false_alarms + counts.misses for counts in group))
-
     changed = [counts for counts in images if counts.hits + counts.misses]
-    hits, total = (sum(getattr(counts, name) for counts in images) for name in ("hits", "total"))
-    errors = sum(counts.false_alarms + counts.misses for counts in images)
-    change_iou = 100 * hits / max(hits + errors, 1)
-    static_iou = 100 * (1 - errors / max(total - hits, 1))
+    pooled = Counts(*np.sum([astuple(counts) for counts in images], axis=0).tolist())
+    change_iou = 100 * pooled.hits / max(pooled.hits + pooled.errors, 1)
+    static_iou = 100 * (1 - pooled.errors / max(pooled.total - pooled.hits, 1))
     return Scores(
         images=len(images),
-        f1=float(np.mean([f1([counts]) for counts in changed])) if changed else None,
-        pooled_f1=f1(images) if changed else None,
+        f1=float(np.mean([counts.f1 for counts in changed])) if changed else None,
+        pooled_f1=pooled.f1 if changed else None,
         change_iou=change_iou if changed else None,
         miou=(change_iou + static_iou) / 2 if changed else None,
         flagged=100 * float(np.mean([(c.hits + c.false_alarms) / max(c.total, 1) for c in images])),

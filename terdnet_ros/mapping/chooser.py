@@ -12,7 +12,7 @@ from terdnet_ros.alignment.prior import expected_plane, reported_motion, typical
 from terdnet_ros.alignment.view import View
 from terdnet_ros.alignment.warp import Lookup
 from terdnet_ros.errors import MapError
-from terdnet_ros.frames import Array, Match
+from terdnet_ros.frames import Array, Match, same_shape
 from terdnet_ros.mapping.keyframe_map import KeyframeMap
 
 _CACHED_VIEWS = 256
@@ -22,6 +22,8 @@ _SHORTLIST = 6
 _COST_OF_A_METRE = 0.15
 _WORTH_OF_LIKENESS = 0.7
 _MIN_LIKENESS = 0.25
+# From this near its keyframe, a view that shares nothing with it has changed.
+_SAME_VIEW_METRES, _SAME_VIEW_DEGREES = 0.15, 5.0
 
 
 class KeyframeChooser:
@@ -44,6 +46,16 @@ class KeyframeChooser:
                 merits[match] = self._seen_merit(live, match)
         return max(merits, key=merits.__getitem__, default=matches[0])
 
+    def in_turn(self, live: View, matches: Sequence[Match]) -> list[Match]:
+        """The best keyframe, and the one to try if that cannot be aligned."""
+        chosen, nearest = self.choose(live, matches), matches[0]
+        # Appearance chooses at random in a scene that has mostly changed.
+        return [chosen, nearest] if chosen != nearest and _is_trusted(nearest) else [chosen]
+
+    def is_same_view(self, live: View, match: Match) -> bool:
+        """Whether the pose alone vouches for it."""
+        return _is_trusted(match) and same_shape(self.view_of(match.keyframe_id).size, live.size)
+
     def _expected_merit(self, live: View, match: Match) -> float:
         """The keyframe is not loaded for this; it is taken to have the live camera's lens."""
         if live.pose is None:
@@ -60,6 +72,10 @@ class KeyframeChooser:
 
     def _load(self, keyframe_id: int) -> View:
         return View.of_frame(self._map.store.load(keyframe_id))
+
+
+def _is_trusted(match: Match) -> bool:
+    return match.distance <= _SAME_VIEW_METRES and match.angle <= _SAME_VIEW_DEGREES
 
 
 def _glance(keyframe: View, live: View) -> tuple[Motion, Array, float]:

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from terdnet_ros.errors import ModelError
+from terdnet_ros.frames import Array, resized, size_of
 from terdnet_ros.models.encoders import Encoder
 from terdnet_ros.models.fusion import LEVELS, FeatureFusion, as_channels, conv_bn_relu
 from terdnet_ros.models.gru import ThreeGateGru
@@ -90,8 +91,9 @@ class TerdNet(nn.Module):
         self.register_buffer("pixel_mean", 255 * torch.tensor(spec.pixel_mean))
         self.register_buffer("pixel_std", 255 * torch.tensor(spec.pixel_std))
 
-    def working_size(self, width: int, height: int) -> tuple[int, int]:
-        return self.spec.working_size(width, height, self.encoder.stride)
+    def shrink(self, image: Array) -> Array:
+        """To the working size."""
+        return resized(image, self.spec.working_size(*size_of(image), self.encoder.stride))
 
     def raw_features(self, images: Tensor) -> Tensor:
         """uint8 RGB (B, H, W, 3), sides a multiple of the encoder's stride, to its features."""

@@ -37,7 +37,7 @@ class Engine:
         model.decoder.to(floating(dtype), memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._model = model.to(device)
         self._device = device
-        self.spec = model.spec
+        self.spec, self.shrink = model.spec, model.shrink
         self.description = describe(device, dtype)
 
     @classmethod
@@ -46,9 +46,6 @@ class Engine:
         engine = cls(load_model(config.model, config.encoder_weights), device)
         _LOG.info("Running %s on %s", config.model, engine.description)
         return engine
-
-    def working_size(self, width: int, height: int) -> tuple[int, int]:
-        return self._model.working_size(width, height)
 
     @torch.inference_mode()
     def encode(self, image: Array) -> Encoded:

@@ -38,6 +38,9 @@ class EncodedScenes:
     def __len__(self) -> int:
         return len(self._scenes)
 
+    def __getitem__(self, index: int) -> Scene:
+        return self._scenes[index][1]
+
     @property
     def fingerprint(self) -> str:
         return hashlib.sha256("".join(path.name for path, _ in self._scenes).encode()).hexdigest()
@@ -58,7 +61,7 @@ class EncodedScenes:
     def draw(self, rng: np.random.Generator, count: int) -> list[Pair]:
         """Either visit may be the earlier one."""
         return [
-            (index, *rng.permutation(len(self._scenes[index][1].images))[:2])
+            (index, *rng.permutation(len(self[index].images))[:2])
             for index in rng.integers(len(self), size=count).tolist()
         ]
 

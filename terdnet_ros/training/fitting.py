@@ -8,8 +8,9 @@ from numpy.random import Generator
 from torch import Tensor
 
 from terdnet_ros.errors import ModelError
-from terdnet_ros.models.terdnet import Decoder, Prediction, change_probability
-from terdnet_ros.runtime.devices import fastest_dtype, floating
+from terdnet_ros.evaluation.metrics import Counts
+from terdnet_ros.models.terdnet import Decoder, Prediction, TerdNet, change_probability
+from terdnet_ros.runtime.devices import convert_encoder, fastest_dtype, floating
 from terdnet_ros.training.dataset import Batch, EncodedScenes
 from terdnet_ros.training.loss import (
     class_weights,
@@ -19,6 +20,7 @@ from terdnet_ros.training.loss import (
     small_object_emphasis,
 )
 from terdnet_ros.training.optimiser import Optimiser
+from terdnet_ros.training.places import IGNORE
 from terdnet_ros.training.recipe import Recipe
 
 _BATCHES, _SETTLING = 2, 3  # Random streams, beside those of the scenes.
@@ -31,6 +33,12 @@ def training_dtype(device: torch.device) -> torch.dtype:
     if device.type == "cuda":
         return torch.bfloat16 if torch.cuda.is_bf16_supported() else torch.float32
     return fastest_dtype(device)
+
+
+def ready_to_fit(model: TerdNet, device: torch.device) -> TerdNet:
+    convert_encoder(model.encoder, device, training_dtype(device))
+    model.to(device).decoder.to(memory_format=torch.channels_last)
+    return model
 
 
 class Fit:
@@ -77,15 +85,14 @@ class Fit:
 
     @torch.no_grad()
     def pooled_f1(self, scenes: EncodedScenes) -> float:
-        hits = errors = 0
+        flagged, labels = [], []
         for scene in range(len(scenes)):
             batch = scenes.batch([(scene, 0, 1), (scene, 2, 3)])
-            flagged = (
-                change_probability(self._predict(batch, [])[0].logits) > self._recipe.threshold
-            )
-            hits += int(flagged[batch.labels == 1].sum())
-            errors += int(flagged[batch.labels == 0].sum() + (~flagged)[batch.labels == 1].sum())
-        return round(2 * hits / max(2 * hits + errors, 1), 4)
+            probability = change_probability(self._predict(batch, [])[0].logits)
+            flagged.append(probability > self._recipe.threshold)
+            labels.append(batch.labels)
+        mask, truth = (torch.cat(part).cpu().numpy() for part in (flagged, labels))
+        return round(Counts.of(mask, mask, truth == 1, truth == IGNORE).f1 / 100, 4)
 
     def _batch(self, rng: Generator) -> Batch:
         batch = self._scenes.batch(self._scenes.draw(rng, self._recipe.batch))

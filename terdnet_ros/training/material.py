@@ -73,10 +73,7 @@ class Material:
                 visits.append(Visit.whole(image).seen_from(anchor, alignment.warp))
             if len(visits) == VISITS:
                 break
-        if name in self._laps:
-            other = _any_image(self._lap(name, first), rng)
-        else:
-            other = self.photo(rng)
+        other = _any_image(self._lap(name, first) if name in self._laps else self._photos, rng)
         return Place([visits[i % len(visits)] for i in range(VISITS)], other, is_real=True)
 
     def _lap(self, name: str, path: Path) -> list[Path]:

@@ -18,9 +18,9 @@ from terdnet_ros.models.normalisation import FeatureNorm
 from terdnet_ros.models.spec import ModelSpec
 from terdnet_ros.models.terdnet import Decoder, TerdNet
 from terdnet_ros.models.weights import load_decoder, read_spec, save_weights
-from terdnet_ros.runtime.devices import convert_encoder, describe
+from terdnet_ros.runtime.devices import describe
 from terdnet_ros.training.dataset import EncodedScenes
-from terdnet_ros.training.fitting import Fit, training_dtype
+from terdnet_ros.training.fitting import Fit, ready_to_fit, training_dtype
 from terdnet_ros.training.material import Material
 from terdnet_ros.training.recipe import Recipe
 from terdnet_ros.training.supply import TURN, SceneSupply
@@ -42,14 +42,11 @@ class Trainer:
     ) -> None:
         self._recipe, self._work, self._device = recipe, work, device
         self._supply = SceneSupply(recipe, material, encoder.stride, work / "scenes")
-        dtype = training_dtype(device)
-        _LOG.info("Training on %s", describe(device, dtype))
-        convert_encoder(encoder, device, dtype)
+        _LOG.info("Training on %s", describe(device, training_dtype(device)))
         torch.manual_seed(recipe.seed)
         decoder = Decoder(encoder.channels, recipe.architecture)
-        decoder.to(memory_format=torch.channels_last)
         spec = ModelSpec(**recipe.model_dump(include=_IN_SPEC))
-        self._model = TerdNet(spec, encoder, decoder).to(device)
+        self._model = ready_to_fit(TerdNet(spec, encoder, decoder), device)
         self._earlier: dict[str, Any] = {}
 
     def start_from(self, weights: Path) -> None:
