@@ -37,7 +37,7 @@
     device: auto
     # The encoder's .safetensors or .pth file. Empty: use Hugging Face.
     encoder_weights: ""
-    # Score above which a pixel is change. 0: the model's own.
+    # Score that a change must pass somewhere. 0: the model's own.
     threshold: 0.0
     # Smaller patches, as a share of the image, are dropped.
     min_region: 0.0005

@@ -13,9 +13,10 @@ architecture:
   kept_channels: 96
   refiner: 8
 working_pixels: 49152 # 256 x 192
-threshold: 0.85
+threshold: 0.96
+outline: 0.88
 
-scenes: 500
+scenes: 700
 validation_scenes: 10
 scene_tokens: [16, 12]
 laps: [gardens_point, office_laps]
@@ -23,7 +24,7 @@ fixed_cameras: [phenocam, pklot]
 foliage: [phenocam]
 rendered_share: 0.2
 
-steps: 1100
+steps: 1600
 batch: 8
 optimiser: muon
 learning_rate: 0.008

@@ -47,7 +47,7 @@ class ModelConfig(Settings):
         None, description="The encoder's .safetensors or .pth file. Empty: use Hugging Face."
     )
     threshold: float = Field(
-        0.0, ge=0, lt=1, description="Score above which a pixel is change. 0: the model's own."
+        0.0, ge=0, lt=1, description="Score that a change must pass somewhere. 0: the model's own."
     )
     min_region: float = Field(
         0.0005, ge=0, le=1, description="Smaller patches, as a share of the image, are dropped."

@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 from revisit import record
 from samples import f1, frame, room, with_carton
 from terdnet_ros.adaptation.trials import Rates
-from terdnet_ros.adaptation.verdict import MAX_RECALL_LOSS, choose_threshold, is_better
+from terdnet_ros.adaptation.verdict import MAX_RECALL_LOSS, THRESHOLDS, choose_threshold, is_better
 from terdnet_ros.config import ModelConfig
 from terdnet_ros.detection.detector import Detector
 from terdnet_ros.models.weights import read_spec, shipped_weights
@@ -39,11 +39,7 @@ def site(tmp_path):
     return record(tmp_path / "map", (frame(3 * place, image=room(place)) for place in PLACES))
 
 
-def test_an_unchanged_lap_silences_a_sites_false_alarm_but_not_a_carton(
-    terdnet, site, tmp_path, monkeypatch
-):
-    # Eight frames give recall only roughly, so the carton below is the check.
-    monkeypatch.setattr("terdnet_ros.adaptation.verdict.MAX_RECALL_LOSS", 20)
+def test_an_unchanged_lap_silences_a_sites_false_alarm_but_not_a_carton(terdnet, site, tmp_path):
     out, bag = tmp_path / "site.safetensors", lap(tmp_path / "lap", under_beacon)
     stored = (site / "map.sqlite3").read_bytes()
     status, printed = terdnet("adapt", "--map", site, "--unchanged", bag, "--out", out, *FAST)
@@ -92,9 +88,10 @@ def test_the_threshold_meets_the_rate_unless_recall_forbids(noise, fall, wanted)
     threshold = choose_threshold(rates_at, 0.6, earlier, wanted)
     assert threshold >= 0.6
     assert rates_at(threshold).recall >= earlier - MAX_RECALL_LOSS
-    could_rise = threshold < 0.99 and rates_at(threshold + 0.01).recall > earlier - 0.99
+    lower, _, *higher = THRESHOLDS[THRESHOLDS.index(threshold) - 1 :]
+    could_rise = higher and rates_at(higher[0]).recall > earlier - 0.99
     assert rates_at(threshold).false_alarms <= wanted or not could_rise
-    assert threshold == 0.6 or rates_at(round(threshold - 0.01, 2)).false_alarms > wanted
+    assert threshold == 0.6 or rates_at(lower).false_alarms > wanted
 
 
 def test_silence_that_costs_recall_is_not_better():

@@ -7,7 +7,7 @@ import pytest
 from samples import f1, noise, room, with_carton
 from terdnet_ros.detection.leftover import may_be_parallax
 from terdnet_ros.detection.quality import check_usable
-from terdnet_ros.detection.regions import find_change
+from terdnet_ros.detection.regions import RegionRule, find_change
 from terdnet_ros.errors import InputError, NotAlignedError, UnusableImageError
 
 
@@ -68,7 +68,7 @@ def test_regions_are_valid_large_enough_and_largest_first():
     scores, valid = np.zeros((100, 100), np.float32), np.full((100, 100), 255, np.uint8)
     scores[:2, :2], scores[10:20, 10:15], scores[50:70, 80:] = 0.9, 0.8, 0.6
     valid[:, 90:] = 0
-    change = find_change(scores, valid, threshold=0.5, min_region=0.001)
+    change = find_change(scores, valid, RegionRule(0.5, outline=1, min_region=0.001))
     found = [(r.x, r.y, r.width, r.height, round(r.confidence, 2)) for r in change.regions]
     assert found == [(80, 50, 10, 20, 0.6), (10, 10, 5, 10, 0.8)]
     assert change.changed_fraction == 0.025
@@ -79,8 +79,19 @@ def test_a_moved_object_is_change_in_both_places(detector):
     assert f1(detector.detect(before, after).mask, left | arrived) > 75
 
 
-def test_only_faint_patches_narrower_than_the_parallax_are_doubted():
+@pytest.mark.parametrize(("outline", "faint"), [(0.7, 0.8), (0.87, 0.94)])
+def test_only_faint_patches_narrower_than_the_parallax_are_doubted(outline, faint):
     scores = np.zeros((60, 100), np.float32)
-    scores[5:10, 5:10], scores[5:10, 20:25], scores[20:50, 40:70] = 0.8, 0.99, 0.8
-    doubted = may_be_parallax(scores, 0.7, slack=np.full(scores.shape, 10.0))
+    scores[5:10, 5:10], scores[5:10, 20:25], scores[20:50, 40:70] = faint, 0.99, faint
+    doubted = may_be_parallax(scores, outline, slack=np.full(scores.shape, 10.0))
     assert (doubted.sum(), doubted[7, 7]) == (25, True)
+
+
+@pytest.mark.parametrize(("threshold", "areas"), [(0.99, []), (0.95, [400]), (0.5, [900, 500])])
+def test_a_region_must_pass_the_threshold_somewhere_and_extends_to_the_outline(threshold, areas):
+    scores = np.zeros((60, 100), np.float32)
+    scores[5:30, 5:25], scores[20:50, 40:70] = 0.6, 0.9
+    scores[5:25, 5:25], scores[10, 10] = 0.85, 0.98
+    change = find_change(scores, np.ones_like(scores), RegionRule(threshold, 0.8, min_region=0))
+    assert [region.area for region in change.regions] == areas
+    assert np.count_nonzero(change.mask) == sum(areas)

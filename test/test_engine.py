@@ -48,8 +48,8 @@ def test_the_float32_engine_is_exact(pair, plain_scores):
 )
 def test_low_precision_gives_the_same_mask(pair, plain_scores, device, dtype):
     engine = Engine(load_model("terdnet-sam-b"), torch.device(device), dtype)
-    threshold = engine.spec.threshold
-    assert f1(scores(engine, pair) > threshold, plain_scores > threshold) > 95
+    for level in (engine.spec.outline, engine.spec.threshold):
+        assert f1(scores(engine, pair) > level, plain_scores > level) > 95
 
 
 def test_overflow_is_an_error_not_an_empty_mask(pair):

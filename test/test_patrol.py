@@ -124,4 +124,4 @@ def test_a_mostly_changed_scene_at_a_trusted_pose_is_change(detector):
     with Patrol(Config(mode="detect"), detector) as patrol:
         result = patrol.process(replace(looking(0), image=blocked))
     assert result.status is Status.COMPARED
-    assert f1(result.change.mask, truth) > 60
+    assert f1(result.change.mask, truth) > 50

@@ -147,7 +147,7 @@ def test_the_command_trains_weights_that_detect_accepts(data, tmp_path, terdnet)
 
 @pytest.mark.parametrize(
     ("name", "recipe"),
-    [("terdnet-sam-b", "finish_terdnet_sam_b.yaml"), ("terdnet-fast", "train_terdnet_fast.yaml")],
+    [("terdnet-sam-b", "train_terdnet_sam_b.yaml"), ("terdnet-fast", "train_terdnet_fast.yaml")],
 )
 def test_the_shipped_weights_come_from_the_shipped_recipes(name, recipe):
     spec = read_spec(shipped_weights()[name])

@@ -5,6 +5,7 @@ from safetensors.torch import load_file, save_file
 
 from samples import ROOT, noise
 from terdnet_ros.errors import ModelError
+from terdnet_ros.frames import size_of
 from terdnet_ros.models.spec import Architecture, ModelSpec
 from terdnet_ros.models.terdnet import Decoder
 from terdnet_ros.models.weights import load_model, save_weights, shipped_weights
@@ -27,13 +28,18 @@ def test_a_decoder_and_its_spec_come_back(path):
     torch.testing.assert_close(model.decoder.state_dict(), decoder.state_dict(), atol=1e-3, rtol=0)
 
 
-def test_a_file_of_format_1_gives_the_scores_that_it_gave_then():
-    folder = ROOT / "test" / "fixtures" / "weights_format_1"
-    model = load_model(str(folder / "decoder.safetensors"))
+@pytest.mark.parametrize(("version", "working"), [(1, (70, 56)), (2, (80, 48))])
+def test_a_file_of_an_earlier_format_gives_the_scores_that_it_gave_then(version, working):
+    folder = ROOT / "test" / "fixtures" / f"weights_format_{version}"
+    model, expected = (
+        load_model(str(folder / "decoder.safetensors")),
+        np.load(folder / "scores.npy"),
+    )
     engine = Engine(model, torch.device("cpu"), torch.float32)
-    scores = engine.compare(*(engine.encode(noise(seed, (42, 28))) for seed in (0, 1)))
-    np.testing.assert_allclose(scores, np.load(folder / "scores.npy"), atol=1e-3)
-    assert (engine.spec.threshold, engine.shrink(noise(0, (640, 480))).shape) == (0.6, (56, 70, 3))
+    scores = engine.compare(*(engine.encode(noise(seed, size_of(expected))) for seed in (0, 1)))
+    np.testing.assert_allclose(scores, expected, atol=1e-3)
+    assert (engine.spec.threshold, engine.spec.outline) == (0.6, 1)
+    assert size_of(engine.shrink(noise(0, (640, 480)))) == working
 
 
 def test_a_model_without_trained_weights_refuses():

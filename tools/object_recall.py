@@ -25,7 +25,7 @@ def main(model: list[str] = typer.Option([ModelConfig().model]), seeds: int = 5)
     """Each site is driven twice: four objects are added, and then the same four are removed."""
     engines = {name: LapEngine.load(ModelConfig(model=name)) for name in model}
     counts: dict[tuple[str, str], list[Counts]] = defaultdict(list)
-    sightings: dict[tuple[str, str], list[tuple[int, bool]]] = defaultdict(list)
+    sightings: dict[tuple[str, str], list[tuple[int, bool, bool]]] = defaultdict(list)
     for seed in progress(range(seeds), "Driving"):
         for order in ("added", "removed"):
             changes = {"added": 0, "removed": 0, "moved": 0, order: 4}
@@ -35,12 +35,13 @@ def main(model: list[str] = typer.Option([ModelConfig().model]), seeds: int = 5)
                 sightings[name, order] += _sightings(change.mask, truth)
     rows = []
     for key, images in sorted(counts.items()):
-        sizes, found = np.array(sightings[key]).T
+        sizes, whole, found = np.array(sightings[key]).T
         bands = [found[(sizes >= low) & (sizes < high)] for low, high in _BANDS]
+        bands.append(found[(sizes >= _BANDS[0][0]) & (whole > 0)])
         shares = [f"{band.sum():.0f} of {len(band)}" for band in bands]
         rows.append((*key, score(images).pooled_f1, score(images).f1, *shares))
     sizes_in_px = (f"{low}-{high}" for low, high in _BANDS)
-    print_table(("model", "objects", "pooled F1", "F1", *sizes_in_px), rows)
+    print_table(("model", "objects", "pooled F1", "F1", *sizes_in_px, "uncut"), rows)
 
 
 def _compare(engines: dict[str, LapEngine], plan: RoutePlan) -> Iterator[tuple[str, Change, Array]]:
@@ -53,12 +54,13 @@ def _compare(engines: dict[str, LapEngine], plan: RoutePlan) -> Iterator[tuple[s
             yield name, change, shot.changed
 
 
-def _sightings(mask: Array, truth: Array) -> Iterator[tuple[int, bool]]:
-    """For each patch of true change, its narrower side and whether it was found."""
+def _sightings(mask: Array, truth: Array) -> Iterator[tuple[int, bool, bool]]:
+    """For each patch of true change, its narrower side, and whether it is uncut and found."""
     labels, _ = ndimage.label(truth)
     for label, box in enumerate(ndimage.find_objects(labels), start=1):
         inside = labels[box] == label
-        yield min(inside.shape), bool(np.mean(mask[box][inside] > 0) >= _FOUND)
+        is_uncut = np.count_nonzero(labels[1:-1, 1:-1] == label) == np.count_nonzero(inside)
+        yield min(inside.shape), is_uncut, bool(np.mean(mask[box][inside] > 0) >= _FOUND)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterable, Iterator
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
@@ -13,9 +13,10 @@ from typing import TypeVar
 import numpy as np
 
 from terdnet_ros.adaptation.settings import AdaptConfig
-from terdnet_ros.adaptation.trials import Part, Rates, rates, scene_of
+from terdnet_ros.adaptation.trials import Part, Rates, Trial, rates, scene_of
 from terdnet_ros.adaptation.verdict import choose_threshold, is_better
 from terdnet_ros.detection.aligned_pair import AlignedPair
+from terdnet_ros.detection.regions import RegionRule
 from terdnet_ros.errors import InputError
 from terdnet_ros.models.terdnet import Decoder
 from terdnet_ros.models.weights import load_model, save_weights
@@ -58,14 +59,18 @@ class Adapter:
     def run(self, pairs: Iterable[AlignedPair], out: Path) -> Report:
         """`out` gets the adapted model if that is better, or else the one it started from."""
         config, original = self._config, deepcopy(self._model.decoder)
-        own = config.threshold or self._model.spec.threshold
-        measure = partial(rates, min_region=config.min_region)
+        rule = RegionRule.of(self._model.spec, config)
+        own = rule.threshold
+
+        def measure(trials: list[Trial], threshold: float) -> Rates:
+            return rates(trials, replace(rule, threshold=threshold))
+
         with TemporaryDirectory() as folder:
             parts = [Part(self._model, Path(folder)) for _ in range(3)]
             training, calibration, test = parts
             self._encode(self._gather(pairs), parts)
             for trial in training.trials():
-                trial.label_as_found(own)
+                trial.label_as_found(rule)
             usual, before = (measure(part.trials(), own) for part in (calibration, test))
             self._tune(training.scenes)
             # Half of the false alarms must go, even if they were already rare.
@@ -119,6 +124,7 @@ class Adapter:
             learning_rate=_LEARNING_RATE,
             twin_share=0,
             dice_weight=0.15,
+            small_weight=4,  # Without it, small objects fade along with the false alarms.
             sample_iterations=True,
         )
         fit, steps = Fit(decoder, recipe, scenes), min(_STEPS_A_PAIR * len(scenes), _MAX_STEPS)

@@ -11,6 +11,7 @@ import torch
 from numpy.random import Generator
 
 from terdnet_ros.detection.aligned_pair import AlignedPair
+from terdnet_ros.detection.regions import RegionRule, find_change
 from terdnet_ros.frames import Array, resized, size_of
 from terdnet_ros.models.terdnet import TerdNet
 from terdnet_ros.simulation.solids import CARTON_COLOURS
@@ -60,18 +61,18 @@ class Trial:
     scene: Scene
     scores: Array  # The network's, for the unchanged and for the changed image.
 
-    def outcome(self, threshold: float, min_region: float) -> tuple[float, float]:
+    def outcome(self, rule: RegionRule) -> tuple[float, float]:
         """The share flagged without objects, and the share of the objects found; NaN if none."""
         pair, size = self.pair, self.pair.live_size
         with_objects = AlignedPair(pair.before, self.scene.images[CHANGED], pair.warp, size)
-        quiet = pair.change(self.scores[0], size, threshold, min_region)
-        found = with_objects.change(self.scores[1], size, threshold, min_region).mask > 0
+        quiet = pair.change(self.scores[0], size, rule)
+        found = with_objects.change(self.scores[1], size, rule).mask > 0
         found &= quiet.mask == 0  # An alarm that is always on finds nothing.
         back = pair.warp.to_keyframe.resized(size, size_of(pair.before))
         objects = (back.fetch(self.scene.front[CHANGED], cv2.INTER_NEAREST) == 1) & back.visible
         return quiet.changed_fraction, float(found[objects].mean()) if objects.any() else np.nan
 
-    def label_as_found(self, threshold: float) -> None:
+    def label_as_found(self, rule: RegionRule) -> None:
         """Make the objects' labels what the model sees of them.
 
         Fine-tuning then keeps its outlines, and does not learn to spot pasting, which would
@@ -79,7 +80,7 @@ class Trial:
         """
         front = self.scene.front[CHANGED]
         near = cv2.dilate((front == 1).view(np.uint8), _HALO) > 0
-        unchanged, changed = self.scores > threshold
+        unchanged, changed = (find_change(s, front != IGNORE, rule).mask > 0 for s in self.scores)
         sure = np.where(unchanged, np.where(front == 1, 1, IGNORE), changed)
         np.copyto(front, sure, "unsafe", where=near & (front != IGNORE))
 
@@ -108,8 +109,8 @@ class Part:
         return trials
 
 
-def rates(trials: Sequence[Trial], threshold: float, min_region: float) -> Rates:
-    flagged, found = np.array([trial.outcome(threshold, min_region) for trial in trials]).T
+def rates(trials: Sequence[Trial], rule: RegionRule) -> Rates:
+    flagged, found = np.array([trial.outcome(rule) for trial in trials]).T
     known = found[~np.isnan(found)]
     shares = flagged.mean(), np.mean(flagged > 0), known.sum() / max(len(known), 1)
     return Rates(*(100 * float(share) for share in shares))

@@ -7,7 +7,7 @@ from functools import cache
 from terdnet_ros.adaptation.trials import Rates
 
 MAX_RECALL_LOSS = 2.0  # Points.
-_THRESHOLDS = [step / 100 for step in range(30, 100)]
+THRESHOLDS = [step / 1000 for step in (*range(500, 950, 10), *range(950, 1000))]
 
 
 def choose_threshold(
@@ -20,12 +20,12 @@ def choose_threshold(
     rates_at = cache(rates_at)
 
     def first(holds: Callable[[Rates], bool]) -> int:
-        return bisect_left(_THRESHOLDS, True, key=lambda threshold: holds(rates_at(threshold)))
+        return bisect_left(THRESHOLDS, True, key=lambda threshold: holds(rates_at(threshold)))
 
     def last_that_finds(share: float) -> float:
-        return _THRESHOLDS[max(first(lambda rates: rates.recall < share) - 1, 0)]
+        return THRESHOLDS[max(first(lambda rates: rates.recall < share) - 1, 0)]
 
-    quiet = [*_THRESHOLDS, 1.0][first(lambda rates: rates.false_alarms <= false_alarms)]
+    quiet = [*THRESHOLDS, 1.0][first(lambda rates: rates.false_alarms <= false_alarms)]
     lowest = min(own, last_that_finds(recall))
     # Half the allowance is left for the difference between these frames and others.
     return min(max(quiet, lowest), last_that_finds(recall - MAX_RECALL_LOSS / 2))

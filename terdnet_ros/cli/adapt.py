@@ -71,7 +71,7 @@ def _print(report: "Report", config: AdaptConfig, out: Path) -> None:
             ("unchanged pixels flagged, %", *(f"{r.false_alarms:.3f}" for r in report.rates)),
             ("unchanged frames with an alarm, %", *(r.alarmed_frames for r in report.rates)),
             ("recall of pasted objects, %", *(r.recall for r in report.rates)),
-            ("threshold", *(f"{threshold:.2f}" for threshold in report.thresholds)),
+            ("threshold", *(f"{threshold:g}" for threshold in report.thresholds)),
         ],
     )
     if not report.kept:

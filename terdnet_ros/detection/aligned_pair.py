@@ -11,7 +11,7 @@ from terdnet_ros.alignment.warp import Warp
 from terdnet_ros.config import AlignmentMethod
 from terdnet_ros.detection.composite import in_view_of
 from terdnet_ros.detection.leftover import may_be_parallax
-from terdnet_ros.detection.regions import find_change
+from terdnet_ros.detection.regions import RegionRule, find_change
 from terdnet_ros.detection.sameness import is_same
 from terdnet_ros.errors import NotAlignedError
 from terdnet_ros.frames import Array, Change, size_of
@@ -47,19 +47,16 @@ class AlignedPair:
             raise NotAlignedError(f"the two views overlap by only {overlap:.0%}")
         return cls(keyframe, in_view_of(keyframe, live, warp.to_live), warp, size_of(live))
 
-    def change(
-        self, scores: Array, size: tuple[int, int], threshold: float, min_region: float
-    ) -> Change:
+    def change(self, scores: Array, size: tuple[int, int], rule: RegionRule) -> Change:
         """The network's scores as masks in the live frame, of the given (width, height)."""
         scores = np.where(is_same(self.before, self.after), np.float32(0), scores)
         back = self.warp.to_keyframe.resized(self.live_size, size_of(scores))
         valid = back.visible
         if (slack := self.warp.slack_at(size_of(scores))) is not None:
-            doubtful = may_be_parallax(scores, threshold, slack)
+            doubtful = may_be_parallax(scores, rule.lowest, slack)
             valid = valid & (back.fetch(doubtful.astype(np.float32)) == 0)
         return find_change(
             cv2.resize(back.fetch(scores), size),
             cv2.resize(np.uint8(255) * valid, size, interpolation=cv2.INTER_NEAREST_EXACT),
-            threshold,
-            min_region,
+            rule,
         )

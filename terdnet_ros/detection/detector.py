@@ -6,6 +6,7 @@ from terdnet_ros.alignment.view import View
 from terdnet_ros.config import ModelConfig
 from terdnet_ros.detection.aligned_pair import AlignedPair
 from terdnet_ros.detection.quality import check_usable
+from terdnet_ros.detection.regions import RegionRule
 from terdnet_ros.frames import Array, Change, same_shape, size_of
 from terdnet_ros.models.terdnet import Encoded
 from terdnet_ros.runtime.engine import Engine
@@ -24,9 +25,9 @@ class Detector:
     """Images are uint8 RGB (H, W, 3) of any size; masks come back in t1's frame and size."""
 
     def __init__(self, config: ModelConfig | None = None, engine: Engine | None = None) -> None:
-        self._config = config = config or ModelConfig()
+        config = config or ModelConfig()
         self.engine = engine or Engine.load(config)
-        self._threshold = config.threshold or self.engine.spec.threshold
+        self._rule, self._method = RegionRule.of(self.engine.spec, config), config.alignment
 
     def detect(self, t0: Array, t1: Array) -> Change:
         """Compare two images taken from about the same place.
@@ -52,7 +53,7 @@ class Detector:
         """
         live, view = self.engine.shrink(t1), view or View.of(t1)
         pair = AlignedPair.of(
-            reference.image, reference.view, live, view, self._config.alignment, same_view=same_view
+            reference.image, reference.view, live, view, self._method, same_view=same_view
         )
         scores = self.engine.compare(reference.encoded, self.engine.encode(pair.after))
-        return pair.change(scores, size_of(t1), self._threshold, self._config.min_region)
+        return pair.change(scores, size_of(t1), self._rule)

@@ -16,6 +16,11 @@ def as_channels(features: Tensor) -> Tensor:
     return features.flatten(3).permute(0, 3, 1, 2)
 
 
+def joined(parts: Sequence[Tensor]) -> Tensor:
+    """Along the channels. torch.cat would leave channels-last order, which is slow to restore."""
+    return torch.cat([part.permute(0, 2, 3, 1) for part in parts], dim=3).permute(0, 3, 1, 2)
+
+
 def local_correlation(m0: Tensor, m1: Tensor, radius: int) -> Tensor:
     """Equation 1 for features (B, H, W, level, C), as (B, H, W, level, dy, dx).
 
@@ -74,7 +79,7 @@ class FeatureFusion(nn.Module):
         parts = [as_channels(volume), *projected]
         if self.peaks:
             parts.append(as_channels(correlation_peaks(volume)))
-        return self.mix(torch.cat(parts, dim=1).contiguous(memory_format=torch.channels_last))
+        return self.mix(joined(parts))
 
 
 def conv_bn_relu(

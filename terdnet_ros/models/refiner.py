@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from terdnet_ros.models.fusion import conv_bn_relu
+from terdnet_ros.models.fusion import conv_bn_relu, joined
 from terdnet_ros.models.upsampler import double
 
 _BLACK = 16  # Keeps the logarithm from magnifying the noise of dark pixels without bound.
@@ -37,7 +37,7 @@ class Refiner(nn.Module):
         (s0, s1), (f0, f1) = shades.chunk(2), self.stem(shades).chunk(2)
         belief = F.avg_pool2d(logits[:, 1:] - logits[:, :1], 2).div(3).tanh()
         parts = [(f0 - f1).abs(), f0 + f1, (s0 - s1).abs().add(0.01).sqrt() * 3, belief]
-        fine = self.fine(torch.cat(parts, 1).contiguous(memory_format=torch.channels_last))
+        fine = self.fine(joined(parts))
         coarse = self.down(fine) + double(F.pixel_shuffle(self.guide(h), 2))
         correction = self.out(fine + double(self.middle(coarse)))
         return logits + torch.cat([-correction, correction], dim=1)

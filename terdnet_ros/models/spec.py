@@ -45,6 +45,7 @@ class ModelSpec(BaseModel):
     pixel_mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
     pixel_std: tuple[float, float, float] = (0.229, 0.224, 0.225)
     threshold: float = Field(0.5, gt=0, lt=1)
+    outline: float = Field(1.0, gt=0, le=1)
     training: dict[str, Any] = {}
 
     def working_size(self, width: int, height: int, stride: int) -> tuple[int, int]:

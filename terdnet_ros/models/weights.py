@@ -11,7 +11,7 @@ from terdnet_ros.models.encoders import pretrained_encoder
 from terdnet_ros.models.spec import ModelSpec
 from terdnet_ros.models.terdnet import Decoder, TerdNet
 
-FORMAT_VERSION = 2  # It only added options, so format 1 is read as it is.
+FORMAT_VERSION = 3  # Each only added options, so the earlier ones are read as they are.
 _SHIPPED = Path(__file__).parent.parent / "weights"
 
 

@@ -89,7 +89,7 @@ class Fit:
         for scene in range(len(scenes)):
             batch = scenes.batch([(scene, 0, 1), (scene, 2, 3)])
             probability = change_probability(self._predict(batch, [])[0].logits)
-            flagged.append(probability > self._recipe.threshold)
+            flagged.append(probability > min(self._recipe.threshold, self._recipe.outline))
             labels.append(batch.labels)
         mask, truth = (torch.cat(part).cpu().numpy() for part in (flagged, labels))
         return round(Counts.of(mask, mask, truth == 1, truth == IGNORE).f1 / 100, 4)

@@ -14,6 +14,7 @@ class Recipe(Settings):
     architecture: Architecture = Architecture()
     working_pixels: int = Field(384 * 288, ge=64 * 64, le=MAX_WORKING_SIDE**2)
     threshold: float = Field(0.5, gt=0, lt=1)
+    outline: float = Field(1.0, gt=0, le=1)
 
     scenes: PositiveInt = 1000
     validation_scenes: PositiveInt = 50

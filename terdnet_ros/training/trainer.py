@@ -28,7 +28,8 @@ from terdnet_ros.training.supply import TURN, SceneSupply
 _LOG = logging.getLogger(__name__)
 _TRAINING, _VALIDATION = range(2)  # Random streams.
 _STATISTICS_SCENES = 200
-_IN_SPEC = {"architecture", "working_pixels", "threshold"}
+_FOR_INFERENCE = {"working_pixels", "threshold", "outline"}  # Changing them keeps a checkpoint.
+_IN_SPEC = {"architecture", *_FOR_INFERENCE}
 CHECKPOINT_STEPS = 50
 
 Progress = Callable[[range, str], Iterable[int]]
@@ -86,9 +87,7 @@ class Trainer:
     def _take_steps(self, fit: Fit, scenes: str, progress: Progress) -> None:
         decoder, steps = self._model.decoder, self._recipe.steps
         checkpoint = self._work / "checkpoint.pt"
-        # These two act only after training, so changing them keeps the checkpoint.
-        run = self._recipe.model_dump_json(exclude={"working_pixels", "threshold"})
-        run += scenes + str(self._earlier)
+        run = self._recipe.model_dump_json(exclude=_FOR_INFERENCE) + scenes + str(self._earlier)
         first = 0
         if checkpoint.exists():
             state = torch.load(checkpoint, self._device, weights_only=True)
