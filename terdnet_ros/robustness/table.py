@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from statistics import mean
 
-from terdnet_ros.evaluation.metrics import Counts, score
+from terdnet_ros.evaluation.metrics import Counts
 from terdnet_ros.robustness.cases import Case
 from terdnet_ros.robustness.perturbation import Perturbation
 from terdnet_ros.robustness.trial import Outcome
@@ -47,6 +47,6 @@ class Table:
 
 def _f1(counts: Counts) -> float:
     """With nothing to find, only a frame that was compared and stayed quiet is right."""
-    if (f1 := score([counts]).f1) is not None:
-        return f1
+    if counts.hits + counts.misses:
+        return counts.f1
     return 100.0 if counts.compared and not counts.false_alarms else 0.0

@@ -7,6 +7,7 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
+from terdnet_ros.detection.regions import RegionRule
 from terdnet_ros.errors import ModelError
 from terdnet_ros.evaluation.metrics import Counts
 from terdnet_ros.models.terdnet import Decoder, Prediction, TerdNet, change_probability
@@ -85,11 +86,12 @@ class Fit:
 
     @torch.no_grad()
     def pooled_f1(self, scenes: EncodedScenes) -> float:
+        rule = RegionRule(self._recipe.threshold, self._recipe.outline, min_region=0)
         flagged, labels = [], []
         for scene in range(len(scenes)):
             batch = scenes.batch([(scene, 0, 1), (scene, 2, 3)])
             probability = change_probability(self._predict(batch, [])[0].logits)
-            flagged.append(probability > min(self._recipe.threshold, self._recipe.outline))
+            flagged.append(probability > rule.lowest)
             labels.append(batch.labels)
         mask, truth = (torch.cat(part).cpu().numpy() for part in (flagged, labels))
         return round(Counts.of(mask, mask, truth == 1, truth == IGNORE).f1 / 100, 4)
