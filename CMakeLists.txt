@@ -5,19 +5,28 @@ option(MESSAGES_ONLY "Leave the Python code to an editable pip install" OFF)
 
 find_package(ament_cmake REQUIRED)
 find_package(ament_cmake_python REQUIRED)
+find_package(builtin_interfaces REQUIRED)
+find_package(geometry_msgs REQUIRED)
 find_package(rosidl_default_generators REQUIRED)
+find_package(sensor_msgs REQUIRED)
 find_package(std_msgs REQUIRED)
 
-rosidl_generate_interfaces(${PROJECT_NAME} msg/Region.msg msg/Result.msg DEPENDENCIES std_msgs)
+rosidl_generate_interfaces(${PROJECT_NAME}
+  msg/Event.msg msg/Region.msg msg/Result.msg
+  srv/Accept.srv srv/Check.srv srv/Ignore.srv srv/ListEvents.srv srv/LoadMap.srv srv/Prune.srv
+  DEPENDENCIES builtin_interfaces geometry_msgs sensor_msgs std_msgs)
 
 if(NOT MESSAGES_ONLY)
   # rosidl already installs a Python package of this name, so the code goes into that one.
   ament_get_python_install_dir(python_dir)
   install(DIRECTORY terdnet_ros/ DESTINATION ${python_dir}/${PROJECT_NAME}
-    PATTERN __pycache__ EXCLUDE)
+    PATTERN __pycache__ EXCLUDE PATTERN definitions EXCLUDE)
+  # In the source that folder is a link to msg/, which would not lead there once installed.
+  install(DIRECTORY msg/ DESTINATION ${python_dir}/${PROJECT_NAME}/definitions)
   install(PROGRAMS scripts/terdnet DESTINATION bin)
 endif()
-install(PROGRAMS scripts/scd_node scripts/robustness_node DESTINATION lib/${PROJECT_NAME})
+install(PROGRAMS scripts/scd_node scripts/replay_node scripts/robustness_node
+  DESTINATION lib/${PROJECT_NAME})
 install(DIRECTORY config demo launch DESTINATION share/${PROJECT_NAME} PATTERN __pycache__ EXCLUDE)
 
 ament_export_dependencies(rosidl_default_runtime)

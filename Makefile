@@ -25,6 +25,6 @@ lint: setup
 	$(BIN)/pip install --quiet -r tools/requirements.txt -e '.[ros,render]' --config-settings editable_mode=compat
 	touch $@
 
-.venv/messages.done: .venv/packages.done CMakeLists.txt tools/build_messages.sh $(wildcard msg/* launch/*.py config/* demo/*/* scripts/*)
+.venv/messages.done: .venv/packages.done CMakeLists.txt tools/build_messages.sh $(wildcard msg/* srv/* launch/*.py config/* demo/*/* scripts/*)
 	tools/build_messages.sh .venv
 	touch $@

@@ -5,12 +5,14 @@
     image_topic: /camera/image_raw
     # Empty: camera_info beside the image topic.
     camera_info_topic: ""
-    # Depth registered to the image, stored with keyframes. Empty: none.
+    # Depth registered to the image. Empty: none.
     depth_topic: ""
     # Odometry, PoseStamped or PoseWithCovarianceStamped. Empty: use TF.
     pose_topic: ""
     # Whose pose pose_topic gives. Empty: Odometry's child frame, or base_link.
     pose_frame: ""
+    # If it exists, its covariance counts along with pose_topic's.
+    covariance_topic: /amcl_pose
     # The fixed frame. A map in odom holds for one run only.
     map_frame: map
     # Seconds to wait for a pose that is newer than the image.
@@ -22,6 +24,8 @@
     map_path: ""
     # map records, detect compares, auto records new places and compares old ones.
     mode: auto
+    # A name, such as night, under which mode map records known places again.
+    appearance: ""
     # Metres between keyframes.
     keyframe_distance: 0.15
     # Degrees between keyframes.
@@ -43,3 +47,19 @@
     min_region: 0.0005
     # parallax, or for comparison a single homography, or none.
     alignment: parallax
+
+    # File that keeps the events. Empty: events.sqlite3 in the map's folder.
+    events_path: ""
+    # Seconds that a change must be seen in place to be an event.
+    confirm_time: 1.5
+    # A pose less sure than this, in metres, raises no event.
+    max_pose_sigma: 0.5
+    # The same for its heading, in degrees.
+    max_heading_sigma: 30.0
+
+    # False: wait for a lifecycle manager.
+    autostart: true
+    # Start paused, to look only when asked to check.
+    paused: false
+    # Most frames a second to take up. 0: no cap.
+    max_rate: 0.0

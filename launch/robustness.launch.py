@@ -10,7 +10,7 @@ from launch_ros.actions import Node
 
 from terdnet_ros.config import validated
 from terdnet_ros.robustness.settings import SETTINGS, RobustnessConfig
-from terdnet_ros.ros.launching import SHARE, arguments_for, given_settings, node
+from terdnet_ros.ros.launching import SHARE, arguments_for, given_settings, misspelt, node
 from terdnet_ros.ros.robustness_node import NAMESPACE, subject_nodes
 
 
@@ -29,10 +29,7 @@ def generate_launch_description() -> LaunchDescription:
 
 def nodes(context: LaunchContext) -> list[Node]:
     namespace = context.launch_configurations["namespace"]
-    settings = given_settings(context, SETTINGS)
-    # Launch ignores an unknown argument, so a misspelt dataset would silently test the demo.
-    typed = {argument.partition(":=")[0] for argument in context.argv}
-    settings |= dict.fromkeys(typed - {*SETTINGS, "params_file", "namespace"}, "")
+    settings = given_settings(context, SETTINGS) | misspelt(context, SETTINGS)
     if not settings.get("dataset") and not settings.get("map_path"):
         settings["dataset"] = SHARE / "demo" / "two_laps"
     scratch = TemporaryDirectory()

@@ -4,17 +4,30 @@ from launch import LaunchContext, LaunchDescription
 from launch.actions import DeclareLaunchArgument, OpaqueFunction
 from launch_ros.actions import Node
 
-from terdnet_ros.config import Config
-from terdnet_ros.ros.launching import SHARE, arguments_for, given_settings, node
+from terdnet_ros.config import Config, read_parameters
+from terdnet_ros.ros.launching import (
+    RVIZ,
+    SHARE,
+    arguments_for,
+    given_settings,
+    node,
+    params_file,
+    rviz,
+)
 
 
 def generate_launch_description() -> LaunchDescription:
     defaults = str(SHARE / "config" / "scd.yaml")
     return LaunchDescription(
         [
-            DeclareLaunchArgument("params_file", default_value=defaults, description="Settings."),
+            DeclareLaunchArgument(
+                "params_file",
+                default_value=defaults,
+                description="A file of settings, realsense or zed.",
+            ),
             DeclareLaunchArgument("namespace", default_value="scd", description="Of the outputs."),
-            DeclareLaunchArgument("use_sim_time", default_value="false", description="Use /clock."),
+            DeclareLaunchArgument("use_sim_time", default_value="", description="Use /clock."),
+            RVIZ,
             *arguments_for(Config, Config.model_fields),
             OpaqueFunction(function=nodes),
         ]
@@ -22,7 +35,11 @@ def generate_launch_description() -> LaunchDescription:
 
 
 def nodes(context: LaunchContext) -> list[Node]:
-    arguments = context.launch_configurations
+    arguments, file = context.launch_configurations, params_file(context)
     settings = given_settings(context, Config.model_fields)
-    use_sim_time = arguments["use_sim_time"].lower() == "true"
-    return [node("scd_node", arguments["namespace"], settings, use_sim_time=use_sim_time)]
+    asked = arguments["use_sim_time"] or (file and read_parameters(file).get("use_sim_time"))
+    use_sim_time = str(asked).lower() in ("true", "1")
+    return [
+        node("scd_node", arguments["namespace"], settings, use_sim_time=use_sim_time),
+        *rviz(context, settings.get("map_frame", "map"), use_sim_time=use_sim_time),
+    ]

@@ -17,5 +17,6 @@ float32 angle  # Degrees from the keyframe.
 float32 changed_fraction  # Of the image's pixels.
 float32 valid_fraction
 Region[] regions  # Largest first.
+uint64[] event_ids  # Of the open events that this frame shows.
 
 float32 latency  # Seconds from the image's arrival to its result.

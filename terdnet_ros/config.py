@@ -64,14 +64,15 @@ class InputConfig(Settings):
         description="Image, or CompressedImage when the name ends in /compressed.",
     )
     camera_info_topic: str = Field("", description="Empty: camera_info beside the image topic.")
-    depth_topic: str = Field(
-        "", description="Depth registered to the image, stored with keyframes. Empty: none."
-    )
+    depth_topic: str = Field("", description="Depth registered to the image. Empty: none.")
     pose_topic: str = Field(
         "", description="Odometry, PoseStamped or PoseWithCovarianceStamped. Empty: use TF."
     )
     pose_frame: FrameName = Field(
         "", description="Whose pose pose_topic gives. Empty: Odometry's child frame, or base_link."
+    )
+    covariance_topic: str = Field(
+        "/amcl_pose", description="If it exists, its covariance counts along with pose_topic's."
     )
     map_frame: FrameName = Field(
         "map", min_length=1, description="The fixed frame. A map in odom holds for one run only."
@@ -84,20 +85,23 @@ class InputConfig(Settings):
     )
 
 
-def _default_map_path() -> Path:
-    return Path(os.environ.get("ROS_HOME") or "~/.ros").expanduser() / "terdnet_ros" / "map"
+def default_map_path(namespace: str = "/scd") -> Path:
+    """Each camera's node has a namespace of its own, and so a map of its own."""
+    home = Path(os.environ.get("ROS_HOME") or "~/.ros").expanduser() / "terdnet_ros"
+    return home / ("map" if namespace == "/scd" else "map" + namespace.replace("/", "."))
 
 
 class MapConfig(Settings):
-    map_path: Annotated[UserPath, BeforeValidator(lambda path: path or _default_map_path())] = (
-        Field(
-            default_factory=_default_map_path,
-            description="Folder of the keyframe map. Empty: terdnet_ros/map in the ROS home.",
-        )
+    map_path: Annotated[UserPath, BeforeValidator(lambda path: path or default_map_path())] = Field(
+        default_factory=default_map_path,
+        description="Folder of the keyframe map. Empty: terdnet_ros/map in the ROS home.",
     )
     mode: Literal["auto", "map", "detect"] = Field(
         "auto",
         description="map records, detect compares, auto records new places and compares old ones.",
+    )
+    appearance: str = Field(
+        "", description="A name, such as night, under which mode map records known places again."
     )
     keyframe_distance: float = Field(0.15, gt=0, description="Metres between keyframes.")
     keyframe_angle: float = Field(5.0, gt=0, le=180, description="Degrees between keyframes.")
@@ -107,6 +111,11 @@ class MapConfig(Settings):
     max_angle: float = Field(
         30.0, gt=0, le=180, description="A keyframe turned by more degrees is not compared."
     )
+
+    @property
+    def close_limits(self) -> tuple[float, float]:
+        """Metres and degrees within which one keyframe can stand in for another."""
+        return self.max_distance / 2, self.max_angle / 2
 
     @model_validator(mode="after")
     def _keyframes_reach_each_other(self) -> "MapConfig":
@@ -118,8 +127,33 @@ class MapConfig(Settings):
         return self
 
 
-class Config(ModelConfig, MapConfig, InputConfig):
+class EventConfig(Settings):
+    events_path: OptionalPath = Field(
+        None, description="File that keeps the events. Empty: events.sqlite3 in the map's folder."
+    )
+    confirm_time: float = Field(
+        1.5, ge=0, le=60, description="Seconds that a change must be seen in place to be an event."
+    )
+    max_pose_sigma: float = Field(
+        0.5, gt=0, description="A pose less sure than this, in metres, raises no event."
+    )
+    max_heading_sigma: float = Field(
+        30.0, gt=0, description="The same for its heading, in degrees."
+    )
+
+
+class NodeConfig(Settings):
+    autostart: bool = Field(True, description="False: wait for a lifecycle manager.")
+    paused: bool = Field(False, description="Start paused, to look only when asked to check.")
+    max_rate: float = Field(0.0, ge=0, description="Most frames a second to take up. 0: no cap.")
+
+
+class Config(NodeConfig, EventConfig, ModelConfig, MapConfig, InputConfig):
     """The settings of a patrol, live or replayed."""
+
+    @property
+    def events_file(self) -> Path:
+        return self.events_path or self.map_path / "events.sqlite3"
 
     def plain(self) -> dict[str, Any]:
         """Values as ROS parameters hold them."""
@@ -127,6 +161,15 @@ class Config(ModelConfig, MapConfig, InputConfig):
         return {name: "" if value is None else value for name, value in values.items()}
 
 
+# What may change while a patrol runs.
+TUNABLE = (
+    "threshold",
+    "min_region",
+    "confirm_time",
+    "max_pose_sigma",
+    "max_heading_sigma",
+    "max_rate",
+)
 SettingsT = TypeVar("SettingsT", bound=Settings)
 ConfigT = TypeVar("ConfigT", bound=Config)
 
@@ -143,6 +186,10 @@ def validated(kind: type[SettingsT], values: Mapping[str, Any]) -> SettingsT:
 
 
 def read_settings(path: Path) -> dict[str, Any]:
+    return {name: value for name, value in read_parameters(path).items() if name != "use_sim_time"}
+
+
+def read_parameters(path: Path) -> dict[str, Any]:
     """The values in a YAML file: a plain mapping, or a ROS parameter file for one node."""
     try:
         values = yaml.safe_load(path.read_bytes()) or {}
@@ -154,7 +201,7 @@ def read_settings(path: Path) -> dict[str, Any]:
     while isinstance(section, dict) and len(section) == 1:
         ((name, section),) = section.items()
         if name == "ros__parameters" and isinstance(section, dict):
-            values = {key: value for key, value in section.items() if key != "use_sim_time"}
+            values = section
             break
     # A name with nothing after it keeps its default.
     return {name: value for name, value in values.items() if value is not None}

@@ -1,6 +1,6 @@
 """What goes into a patrol and what comes out."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from enum import Enum
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+Vector = tuple[float, float, float]
 NANOSECONDS = 1_000_000_000
 
 
@@ -60,6 +61,8 @@ class Frame:
     pose: Array  # 4x4, from the camera's optical frame to the map frame.
     camera: Camera | None = None
     depth: Array | None = None  # float32 metres (H, W), 0 where unknown.
+    pose_sigma: float = 0.0  # Standard deviation in metres, if localisation reports one.
+    heading_sigma: float = 0.0  # Degrees.
 
 
 class Status(str, Enum):
@@ -94,6 +97,7 @@ class Change:
     mask: Array
     valid: Array
     regions: tuple[Region, ...]
+    scores: Array | None = None  # float32, from 0 to 1.
 
     @classmethod
     def unseen(cls, image: Array) -> "Change":
@@ -119,6 +123,56 @@ class Match:
     angle: float
 
 
+class Located(str, Enum):
+    """How the distance to a change is known."""
+
+    DEPTH = "depth"
+    TRIANGULATED = "triangulated"
+    GUESSED = "guessed"
+
+
+class Kind(str, Enum):
+    APPEARED = "appeared"
+    DISAPPEARED = "disappeared"
+    CHANGED = "changed"  # Moved, replaced or repainted.
+
+
+class State(str, Enum):
+    OPEN = "open"
+    CLEARED = "cleared"  # The scene is as the map has it again.
+    ACCEPTED = "accepted"
+    IGNORED = "ignored"
+
+
+@dataclass(frozen=True)
+class Event:
+    """One confirmed change. Times are image stamps in nanoseconds; places are in the map frame."""
+
+    id: int
+    state: State
+    kind: Kind
+    confidence: float
+    first_seen: int
+    confirmed: int
+    last_seen: int
+    cleared: int | None
+    position: Vector  # Of its centre.
+    size: Vector
+    located: Located
+    # The rest is of the frame that shows it best.
+    stamp: int
+    keyframe_id: int
+    camera_position: Vector
+    camera_orientation: tuple[float, float, float, float]  # x, y, z, w.
+    region: Region
+    before: bytes = field(repr=False)  # JPEG crops of one size.
+    after: bytes = field(repr=False)
+
+    def summary(self) -> dict[str, Any]:
+        """Values for JSON, without the crops."""
+        return {name: value for name, value in asdict(self).items() if not isinstance(value, bytes)}
+
+
 @dataclass(frozen=True, eq=False)
 class Result:
     """What became of one frame. `change` and the images are set only when it was compared."""
@@ -130,6 +184,15 @@ class Result:
     change: Change | None = None
     before: Array | None = None  # The keyframe, at the working resolution.
     after: Array | None = None  # The live image.
+    raised: tuple[Event, ...] = ()  # Confirmed by this frame.
+    cleared: tuple[Event, ...] = ()
+    in_view: tuple[int, ...] = ()  # The ids of the open events that this frame shows.
+
+    @property
+    def problem(self) -> str:
+        """What a user should be warned of, if anything."""
+        is_fine = self.status is Status.RECORDED or not self.detail
+        return "" if is_fine else f"{self.status.value}: {self.detail}"
 
     def summary(self) -> dict[str, Any]:
         """Plain values, named as in the Result message."""
@@ -140,4 +203,5 @@ class Result:
             fields["changed_fraction"] = self.change.changed_fraction
             fields["valid_fraction"] = self.change.valid_fraction
             fields["regions"] = [asdict(region) for region in self.change.regions]
+            fields["event_ids"] = list(self.in_view)
         return fields

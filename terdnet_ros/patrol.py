@@ -1,45 +1,68 @@
 """Frame in, Result out. The live node and bag replay both run this."""
 
-from functools import lru_cache
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from terdnet_ros.alignment.view import View
+from terdnet_ros.comparer import Comparer
 from terdnet_ros.config import Config
 from terdnet_ros.detection.quality import check_usable
-from terdnet_ros.errors import MapError, NotAlignedError, UnusableImageError
+from terdnet_ros.errors import TerdnetError, UnusableImageError
+from terdnet_ros.events.store import EventStore
+from terdnet_ros.events.tracker import Tracker
 from terdnet_ros.frames import Frame, Match, Result, Status
-from terdnet_ros.mapping.chooser import KeyframeChooser
+from terdnet_ros.mapping.coverage import Coverage
 from terdnet_ros.mapping.keyframe_map import KeyframeMap
+from terdnet_ros.mapping.recorder import Recorder
 
 if TYPE_CHECKING:
-    from terdnet_ros.detection.detector import Detector, Reference
-
-_CACHED_KEYFRAMES = 128
+    from terdnet_ros.detection.detector import Detector
 
 
 class Patrol:
     """Use it as a context manager, or call `close`, to let another process record."""
 
     def __init__(self, config: Config, detector: "Detector | None" = None) -> None:
-        self._mode = config.mode
-        if detector is None and config.mode != "map":
-            from terdnet_ros.detection.detector import Detector  # Recording needs no torch.
-
-            detector = Detector(config)
         self.detector = detector
-        self.map = KeyframeMap(config)
-        self._chooser = KeyframeChooser(self.map)
-        self._reference = lru_cache(_CACHED_KEYFRAMES)(self._load_reference)
+        self._open(config, is_same_run=False)
 
     def process(self, frame: Frame) -> Result:
-        found = record_or_match(self.map, frame, self._mode)
+        found = find_keyframes(self.map, frame, self.config.mode)
         if isinstance(found, Result):
             return found
-        assert self.detector is not None  # Only mode map has none, and that matches nothing.
-        return self._compare(self.detector, frame, found)
+        if found and self._comparer:
+            return self._compare(self._comparer, frame, found)
+        return self._record(frame)
+
+    def retune(self, config: Config) -> None:
+        """Take on new values of the settings in `config.TUNABLE`."""
+        self.config = self.tracker.config = config
+        if self.detector:
+            self.detector.retune(config)
+
+    def switch_to(self, config: Config) -> None:
+        """Another map or mode, with the same model. If that fails, all stays as it was."""
+        self.close()
+        try:
+            self._open(config, is_same_run=config.map_path == self.config.map_path)
+        except TerdnetError:
+            self._open(self.config, is_same_run=True)
+            raise
+
+    @contextmanager
+    def released(self) -> Iterator[None]:
+        """Let go of the map so that it can be edited, and read it again afterwards."""
+        self.close()
+        try:
+            yield
+        finally:
+            self._open(self.config, is_same_run=True)
 
     def close(self) -> None:
-        self.map.close()
+        self._cleanup.close()
 
     def __enter__(self) -> "Patrol":
         return self
@@ -47,41 +70,64 @@ class Patrol:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _compare(self, detector: "Detector", frame: Frame, matches: list[Match]) -> Result:
-        view = View.of_frame(frame)
-        for match in self._chooser.in_turn(view, matches):
-            result = self._compare_with(detector, frame, view, match)
-            if result.status is not Status.NOT_ALIGNED:
-                break
-        return result
+    def _open(self, config: Config, *, is_same_run: bool) -> None:
+        if self.detector is None and config.mode != "map":
+            from terdnet_ros.detection.detector import Detector  # Recording needs no torch.
 
-    def _compare_with(self, detector: "Detector", frame: Frame, view: View, match: Match) -> Result:
-        try:
-            reference = self._reference(detector, match.keyframe_id)
-            same_view = self._chooser.is_same_view(view, match)
-        except MapError as error:
-            return Result(frame.stamp, Status.NO_KEYFRAME, str(error), match)
-        try:
-            change = detector.compare(reference, frame.image, view, same_view=same_view)
-        except NotAlignedError as error:
-            return Result(frame.stamp, Status.NOT_ALIGNED, str(error), match)
-        return Result(frame.stamp, Status.COMPARED, "", match, change, reference.image, frame.image)
+            self.detector = Detector(config)
+        with ExitStack() as cleanup:
+            self.map = cleanup.enter_context(closing(KeyframeMap(config, is_same_run=is_same_run)))
+            self.events = cleanup.enter_context(closing(EventStore(config.events_file)))
+            self.tracker = Tracker(self.events, config, lambda i: self.map.store.load(i).image)
+            self._cleanup = cleanup.pop_all()
+        self.config, self.coverage = config, Coverage(self.map)
+        self._recorder = Recorder(self.map, config)
+        self._comparer = Comparer(self.map, self.detector) if self.detector else None
 
-    def _load_reference(self, detector: "Detector", keyframe_id: int) -> "Reference":
-        image = self.map.store.load(keyframe_id).image
-        return detector.prepare(image, self._chooser.view_of(keyframe_id))
+    def _compare(self, comparer: Comparer, frame: Frame, matches: list[Match]) -> Result:
+        self._recorder.end_stretch()
+        result, look = comparer.compare(frame, matches)
+        if look is None:
+            return result
+        self.coverage.add(look.keyframe_id)
+        if doubt := self._doubt_about(frame):
+            return replace(result, detail=f"no event can follow: {doubt}")
+        if not look.pair.confirmed:
+            return replace(
+                result, detail="no event can follow: the image does not fit its keyframe"
+            )
+        raised, cleared = self.tracker.update(look, partial(comparer.look_again, look, matches))
+        in_view = tuple(track.event.id for track in self.tracker.showing(look))
+        return replace(result, raised=raised, cleared=cleared, in_view=in_view)
+
+    def _record(self, frame: Frame) -> Result:
+        if self.config.mode == "auto":
+            if doubt := self._doubt_about(frame):
+                return Result(frame.stamp, Status.NO_POSE, f"not recorded: {doubt}")
+            if self.tracker.tracks and (
+                shown := self.tracker.within(View.of_frame(frame), frame.pose)
+            ):
+                detail = f"not recorded while event {shown[0].event.id} is open and in view"
+                return Result(frame.stamp, Status.NO_KEYFRAME, detail)
+        match, is_new = self._recorder.record(frame)
+        detail = "new keyframe" if is_new else "already covered"
+        return Result(frame.stamp, Status.RECORDED, detail, match)
+
+    def _doubt_about(self, frame: Frame) -> str:
+        if frame.pose_sigma > self.config.max_pose_sigma:
+            return f"the pose is unsure by {frame.pose_sigma:.2g} m, over max_pose_sigma"
+        if frame.heading_sigma > self.config.max_heading_sigma:
+            return f"the heading is unsure by {frame.heading_sigma:.0f}°, over max_heading_sigma"
+        return ""
 
 
-def record_or_match(keyframes: KeyframeMap, frame: Frame, mode: str) -> Result | list[Match]:
-    """The keyframes that the frame may be compared with or, without any, what became of it."""
+def find_keyframes(keyframes: KeyframeMap, frame: Frame, mode: str) -> Result | list[Match]:
+    """Those that the frame may be compared with, none if it may be recorded, or why neither."""
     try:
         check_usable(frame.image)
     except UnusableImageError as error:
         return Result(frame.stamp, Status.UNUSABLE_IMAGE, str(error))
-    if mode != "map" and (matches := keyframes.move_to(frame.pose)):
-        return matches
-    if mode == "detect":
+    matches = [] if mode == "map" else keyframes.move_to(frame.pose)
+    if mode == "detect" and not matches:
         return Result(frame.stamp, Status.NO_KEYFRAME, "no keyframe is near this pose")
-    if covering := keyframes.covering(frame.pose):
-        return Result(frame.stamp, Status.RECORDED, "already covered", covering)
-    return Result(frame.stamp, Status.RECORDED, "new keyframe", keyframes.add(frame))
+    return matches

@@ -1,6 +1,8 @@
+import re
 from pathlib import Path
 
 import pytest
+import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -17,6 +19,18 @@ def test_the_shipped_file_lists_every_setting_with_its_default_and_description()
     assert values.keys() == Config.model_fields.keys()
     for name, field in Config.model_fields.items():
         assert f"# {field.description}\n    {name}:" in SHIPPED.read_text()
+
+
+@pytest.mark.parametrize("camera", ["realsense", "zed"])
+def test_a_camera_preset_is_valid(camera):
+    assert validated(Config, read_settings(SHIPPED.with_name(f"{camera}.yaml"))).depth_topic
+
+
+@pytest.mark.parametrize("name", ["scd.rviz", "foxglove_layout.json", "nav2_costmap.yaml"])
+def test_a_file_for_another_program_names_only_documented_topics(name):
+    topics = set(re.findall(r"/scd/\w+", str(yaml.safe_load(SHIPPED.with_name(name).read_text()))))
+    documented = set(re.findall(r"/scd/\w+", (ROOT / "docs" / "reference.md").read_text()))
+    assert set() < topics <= documented
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

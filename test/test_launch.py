@@ -8,9 +8,10 @@ import pytest
 
 from rig import isolate_dds, running
 from samples import noise, pose, raw_image
+from stage import BOX, drive, lap, write_bag
 from terdnet_ros.msg import Result
 from terdnet_ros.sources.messages import TF_TYPE
-from terdnet_ros.sources.route_bag import CAMERA_FRAME, transform
+from terdnet_ros.sources.route_bag import CAMERA_FRAME, TRUTH, transform
 
 pytest.importorskip("ros2launch")
 
@@ -62,3 +63,21 @@ def test_the_robustness_launch_refuses_an_unknown_argument():
     ended = launch("robustness.launch.py", "datset:=mine")
     assert ended.returncode == 1
     assert "did you mean 'dataset'" in ended.stdout + ended.stderr
+
+
+def test_a_camera_preset_names_its_topics():
+    isolate_dds()
+    with running([*LAUNCH, "params_file:=realsense", "mode:=map"]) as rig:
+        rig.wait(lambda: "/camera/camera/color/image_raw" in rig.diagnostics().message)
+        assert "aligned_depth_to_color" in rig.diagnostics().message
+
+
+def test_the_replay_launch_scores_the_live_node_and_counts_what_it_dropped(tmp_path):
+    drive(lap(0), "map")
+    bag = write_bag(tmp_path / "bag", lap(1, [BOX]))
+    ended = launch(
+        "replay.launch.py", f"bag:={bag}", f"truth:={TRUTH}", f"out:={tmp_path}", "rate:=50"
+    )
+    frames = json.loads((tmp_path / "scores.json").read_text())["frames"]
+    assert (ended.returncode, frames["compared"] + frames["dropped"]) == (0, 10)
+    assert "did you mean 'truth'" in launch("replay.launch.py", f"bag:={bag}", "trut:=a").stdout

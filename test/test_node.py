@@ -15,9 +15,10 @@ from rig import isolate_dds, node_command, running
 from samples import DEMO_BAG, at, f1, noise, pose, pose_message, raw_image, room, with_carton
 from terdnet_ros.config import Config
 from terdnet_ros.evaluation.metrics import score
-from terdnet_ros.frames import Status
+from terdnet_ros.frames import Kind, Located, State, Status
 from terdnet_ros.mapping.store import KeyframeStore
-from terdnet_ros.msg import Result
+from terdnet_ros.msg import Event, Result
+from terdnet_ros.sources.image_files import read_rgb
 from terdnet_ros.sources.messages import TF_TYPE, decode_image, stamp_of
 from terdnet_ros.sources.route_bag import CAMERA_FRAME, IMAGE, MOUNT, transform
 
@@ -44,7 +45,7 @@ def stored():
     return closing(KeyframeStore(Config().map_path))
 
 
-def test_two_laps_with_default_settings():
+def test_two_laps_with_default_settings_give_the_masks_of_a_replay(terdnet, tmp_path):
     with running(node_command(image_topic=IMAGE)) as rig:
         outcomes = list(replay(rig, DEMO_BAG))
         assert rig.interrupt() == 0
@@ -54,6 +55,14 @@ def test_two_laps_with_default_settings():
     assert set(statuses[:first_lap]) == {Result.RECORDED}
     assert len(rig.heard["/scd/change_mask"]) == statuses.count(Result.COMPARED)
     assert score([outcome.counts for outcome in revisited(outcomes)]).pooled_f1 > 60
+
+    some = ["--start", 34, "--end", 42, "--depth-topic", "none", "--out", tmp_path]
+    assert terdnet("patrol", DEMO_BAG, *some)[0] == 0
+    live = {stamp_of(mask): decode_image(mask) for mask in rig.heard["/scd/change_mask"]}
+    replayed = {int(path.stem): read_rgb(path) for path in (tmp_path / "masks").iterdir()}
+    assert len(replayed) == 8
+    assert any(mask.any() for mask in replayed.values())
+    np.testing.assert_equal({stamp: live[stamp] for stamp in replayed}, replayed)
 
 
 def test_a_map_survives_a_kill_and_every_output_belongs_to_its_image():
@@ -175,3 +184,8 @@ def test_a_wrong_setting_stops_the_node_with_a_message(parameters, complaint):
 
 def test_the_message_names_every_status():
     assert all(getattr(Result, status.name) == status.value for status in Status)
+
+
+def test_the_message_names_every_kind_and_state_of_event():
+    for value in (*Kind, *Located, *State):
+        assert getattr(Event, value.name) == value.value

@@ -8,7 +8,6 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +19,7 @@ from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 from sensor_msgs.msg import Image
 
 from terdnet_ros.msg import Result
+from terdnet_ros.ros.bag_player import type_named
 from terdnet_ros.sources.messages import stamp_of
 from terdnet_ros.sources.route_bag import serialised
 
@@ -52,6 +52,7 @@ class Rig:
         self._executor = SingleThreadedExecutor(context=context)
         self._executor.add_node(self.node)
         self._publishers: dict[str, Any] = {}
+        self._clients: dict[str, Any] = {}
         self.listen("/diagnostics", DiagnosticArray)
         self.listen("/scd/result", Result)
         self.listen("/scd/change_mask", Image)
@@ -63,14 +64,12 @@ class Rig:
     def connect(self, topics: dict[str, str], *, reliable: bool = True) -> None:
         """Advertise topics, given with their type names, and wait until the node listens."""
         for topic, type_name in topics.items():
-            package, _, name = type_name.split("/")
             qos = QoSProfile(depth=10)
             if topic == "/tf_static":
                 qos.durability = DurabilityPolicy.TRANSIENT_LOCAL
             elif not reliable:
                 qos.reliability = ReliabilityPolicy.BEST_EFFORT
-            kind = getattr(import_module(f"{package}.msg"), name)
-            self._publishers[topic] = self.node.create_publisher(kind, topic, qos)
+            self._publishers[topic] = self.node.create_publisher(type_named(type_name), topic, qos)
         self.wait(lambda: all(p.get_subscription_count() for p in self._publishers.values()))
         # A report sent after that shows that the node runs and that discovery went both ways.
         self.diagnostics()
@@ -94,6 +93,18 @@ class Rig:
         """The newest message on /scd/OUTPUT if it belongs to this image, else None."""
         messages = self.heard[f"/scd/{output}"]
         return messages[-1] if messages and stamp_of(messages[-1]) == stamp_of(image) else None
+
+    def call(self, service: str, kind: Any, **request: Any) -> Any:
+        answer = self.ask(service, kind, **request)
+        self.wait(answer.done)
+        return answer.result()
+
+    def ask(self, service: str, kind: Any, **request: Any) -> Any:
+        """Gives the future of the answer."""
+        if service not in self._clients:
+            self._clients[service] = self.node.create_client(kind, service)
+        self.wait(self._clients[service].service_is_ready)
+        return self._clients[service].call_async(kind.Request(**request))
 
     def diagnostics(self) -> Any:
         """The node's next report."""

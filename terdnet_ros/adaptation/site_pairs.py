@@ -13,7 +13,7 @@ from terdnet_ros.errors import MapError, NotAlignedError
 from terdnet_ros.frames import Array, Frame, Match, Result
 from terdnet_ros.mapping.chooser import KeyframeChooser
 from terdnet_ros.mapping.keyframe_map import KeyframeMap
-from terdnet_ros.patrol import record_or_match
+from terdnet_ros.patrol import find_keyframes
 from terdnet_ros.training.appearance import light
 from terdnet_ros.training.material import one_of
 
@@ -33,7 +33,7 @@ class SitePairs:
     def of_lap(self, frames: Iterable[Frame | Result]) -> Iterator[AlignedPair]:
         for frame in frames:
             if isinstance(frame, Frame):
-                matches = record_or_match(self._map, frame, "detect")
+                matches = find_keyframes(self._map, frame, "detect")
                 if not isinstance(matches, Result):
                     view = View.of_frame(frame)
                     in_turn = self._chooser.in_turn(view, matches)

@@ -1,7 +1,7 @@
 """Unchanged pairs with made-up objects in them, and how a model does on those."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -64,7 +64,7 @@ class Trial:
     def outcome(self, rule: RegionRule) -> tuple[float, float]:
         """The share flagged without objects, and the share of the objects found; NaN if none."""
         pair, size = self.pair, self.pair.live_size
-        with_objects = AlignedPair(pair.before, self.scene.images[CHANGED], pair.warp, size)
+        with_objects = replace(pair, after=self.scene.images[CHANGED])
         quiet = pair.change(self.scores[0], size, rule)
         found = with_objects.change(self.scores[1], size, rule).mask > 0
         found &= quiet.mask == 0  # An alarm that is always on finds nothing.

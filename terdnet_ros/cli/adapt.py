@@ -12,6 +12,7 @@ from terdnet_ros.adaptation.settings import AdaptConfig
 from terdnet_ros.cli.bags import End, Start
 from terdnet_ros.cli.options import with_settings
 from terdnet_ros.cli.output import print_table, progress_bar
+from terdnet_ros.config import EventConfig, NodeConfig
 from terdnet_ros.errors import InputError
 from terdnet_ros.frames import NANOSECONDS
 from terdnet_ros.mapping.keyframe_map import KeyframeMap
@@ -22,7 +23,14 @@ from terdnet_ros.sources.bag_topics import with_topics_of
 if TYPE_CHECKING:
     from terdnet_ros.adaptation.adapter import Report
 
-_UNUSED = ("mode", "keyframe_distance", "keyframe_angle")
+_UNUSED = (
+    "mode",
+    "keyframe_distance",
+    "keyframe_angle",
+    "appearance",
+    *EventConfig.model_fields,
+    *NodeConfig.model_fields,
+)
 
 
 @with_settings([name for name in AdaptConfig.model_fields if name not in _UNUSED], AdaptConfig)

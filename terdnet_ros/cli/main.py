@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from terdnet_ros.cli import adapt, bags, detect, models, robustness, simulate
+from terdnet_ros.cli import adapt, bags, detect, models, robustness, simulate, upkeep
 from terdnet_ros.cli.output import STDERR
 from terdnet_ros.errors import TerdnetError
 
@@ -24,9 +24,10 @@ app.command()(models.bench)
 app.command()(robustness.robustness)
 app.command()(simulate.simulate)
 
-map_app = typer.Typer(help="Build and inspect keyframe maps.", no_args_is_help=True)
+map_app = typer.Typer(help="Build, inspect and edit keyframe maps.", no_args_is_help=True)
 map_app.command()(bags.build)
-map_app.command()(bags.info)
+for command in (upkeep.info, upkeep.accept, upkeep.ignore, upkeep.prune, upkeep.undo):
+    map_app.command()(command)
 app.add_typer(map_app, name="map")
 
 

@@ -1,6 +1,6 @@
 """The way from two images to the network, and from its scores back to the live frame."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -27,6 +27,7 @@ class AlignedPair:
     after: Array
     warp: Warp
     live_size: tuple[int, int]  # The live image's working size.
+    confirmed: bool  # Whether the images themselves support the warp.
 
     @classmethod
     def of(
@@ -45,7 +46,21 @@ class AlignedPair:
             raise NotAlignedError("the two images have too little in common to be aligned")
         if (overlap := warp.to_keyframe.visible.mean()) < _MIN_OVERLAP:
             raise NotAlignedError(f"the two views overlap by only {overlap:.0%}")
-        return cls(keyframe, in_view_of(keyframe, live, warp.to_live), warp, size_of(live))
+        after = in_view_of(keyframe, live, warp.to_live)
+        return cls(keyframe, after, warp, size_of(live), alignment.confirmed)
+
+    def hiding(self, in_keyframe: Array | None, in_live: Array | None) -> "AlignedPair":
+        """With the pixels of these bool masks, each at its view's size, left uncompared."""
+        back = self.warp.to_keyframe
+        visible = back.visible if in_live is None else back.visible & ~in_live
+        if in_keyframe is not None:
+            visible = visible & (back.fetch(in_keyframe.astype(np.float32)) == 0)
+        return replace(self, warp=replace(self.warp, to_keyframe=replace(back, visible=visible)))
+
+    def before_as_live(self) -> Array:
+        """The keyframe, warped into the live view."""
+        back = self.warp.to_keyframe.resized(self.live_size, size_of(self.before))
+        return back.fetch(self.before)
 
     def change(self, scores: Array, size: tuple[int, int], rule: RegionRule) -> Change:
         """The network's scores as masks in the live frame, of the given (width, height)."""

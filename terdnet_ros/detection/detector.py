@@ -27,6 +27,10 @@ class Detector:
     def __init__(self, config: ModelConfig | None = None, engine: Engine | None = None) -> None:
         config = config or ModelConfig()
         self.engine = engine or Engine.load(config)
+        self.retune(config)
+
+    def retune(self, config: ModelConfig) -> None:
+        """Take on the settings that do not choose the model."""
         self._rule, self._method = RegionRule.of(self.engine.spec, config), config.alignment
 
     def detect(self, t0: Array, t1: Array) -> Change:
@@ -46,14 +50,21 @@ class Detector:
     def compare(
         self, reference: Reference, t1: Array, view: View | None = None, *, same_view: bool
     ) -> Change:
-        """Warp t1 into the reference's view, so that its features stay valid, and the mask back.
+        pair = self.align(reference, t1, view or View.of(t1), same_view=same_view)
+        return self.judge(reference, pair, size_of(t1))
+
+    def align(self, reference: Reference, t1: Array, view: View, *, same_view: bool) -> AlignedPair:
+        """Warp t1 into the reference's view, so that its features stay valid.
 
         `view` adds t1's pose, calibration and depth. `same_view` vouches that both show one view,
         so that images with nothing in common are change, not a failure.
         """
-        live, view = self.engine.shrink(t1), view or View.of(t1)
-        pair = AlignedPair.of(
+        live = self.engine.shrink(t1)
+        return AlignedPair.of(
             reference.image, reference.view, live, view, self._method, same_view=same_view
         )
+
+    def judge(self, reference: Reference, pair: AlignedPair, size: tuple[int, int]) -> Change:
+        """The change in the live frame, of the given (width, height)."""
         scores = self.engine.compare(reference.encoded, self.engine.encode(pair.after))
-        return pair.change(scores, size_of(t1), self._rule)
+        return pair.change(scores, size, self._rule)

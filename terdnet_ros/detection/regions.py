@@ -41,4 +41,4 @@ def find_change(scores: Array, valid: Array, rule: RegionRule) -> Change:
             if (own := scores[box][inside]).max() > rule.threshold:
                 mask[box][inside] = 255
                 regions.append(Region(x, y, width, height, area, float(own.mean())))
-    return Change(mask, valid, tuple(sorted(regions, key=lambda region: -region.area)))
+    return Change(mask, valid, tuple(sorted(regions, key=lambda region: -region.area)), scores)

@@ -1,18 +1,17 @@
 """A page with the pairs that a model gets most wrong."""
 
-from base64 import b64encode
 from bisect import insort
 from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
-import cv2
 import numpy as np
-from jinja2 import Environment, PackageLoader
 
 from terdnet_ros.evaluation.metrics import Scores, score
+from terdnet_ros.evaluation.pages import write_page
 from terdnet_ros.evaluation.pairs import Outcome
 from terdnet_ros.frames import Array, resized, size_of
+from terdnet_ros.mapping.columns import jpeg
 
 _LONGEST_SIDE = 640
 # They stay apart for readers who confuse red and green.
@@ -24,7 +23,7 @@ class _Entry(NamedTuple):
     merit: float
     name: str
     scores: Scores
-    pictures: dict[str, str]
+    pictures: dict[str, bytes]
 
 
 class Gallery:
@@ -45,9 +44,7 @@ class Gallery:
             del entries[self._worst :]
 
     def write(self, path: Path, model: str) -> None:
-        pages = Environment(loader=PackageLoader(__package__, "."), autoescape=True)
-        page = pages.get_template("gallery.html").render(model=model, sets=self._sets, tints=_TINTS)
-        path.write_text(page, encoding="utf-8", errors="replace")
+        write_page(path, "gallery.html", model=model, sets=self._sets, tints=_TINTS)
 
 
 def _errors(outcome: Outcome) -> Array:
@@ -60,8 +57,7 @@ def _errors(outcome: Outcome) -> Array:
     return image
 
 
-def _as_jpeg(image: Array) -> str:
+def _as_jpeg(image: Array) -> bytes:
     scale = min(_LONGEST_SIDE / max(size_of(image)), 1)
     width, height = (max(round(side * scale), 1) for side in size_of(image))
-    pixels = cv2.cvtColor(resized(image, (width, height)), cv2.COLOR_RGB2BGR)
-    return b64encode(cv2.imencode(".jpg", pixels, [cv2.IMWRITE_JPEG_QUALITY, 85])[1].data).decode()
+    return jpeg(resized(image, (width, height)), quality=85)

@@ -2,42 +2,80 @@
 
 import json
 import re
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import yaml
 
 from terdnet_ros.config import Config
 from terdnet_ros.errors import InputError
-from terdnet_ros.frames import Result
+from terdnet_ros.evaluation.report import Report
+from terdnet_ros.evaluation.run_scores import RunScores, Step
+from terdnet_ros.frames import Event
+from terdnet_ros.mapping.coverage import Coverage
 from terdnet_ros.sources.image_files import write_image
+
+# Not the live store's name, so that a replay into a map's folder leaves that alone.
+EVENT_STORE = "replay_events.sqlite3"
+_WHOLE_FILES = ("config.yaml", "events.json", "scores.json", "report.html", EVENT_STORE)
 
 
 class RunLog:
-    """Writes `config.yaml`, `frames.jsonl`, `masks/<stamp>.png` and `valid/<stamp>.png`."""
-
-    def __init__(self, folder: Path, config: Config) -> None:
-        self._folder = folder
-        self._frames = folder / "frames.jsonl"
-        if (folder / "config.yaml").exists() and not self._frames.exists():
-            raise InputError(f"{folder} has a config.yaml of its own. Choose another --out.")
-        for name in ("masks", "valid"):
+    def __init__(self, folder: Path, config: Config, scores: RunScores) -> None:
+        """Call `make_room` first."""
+        self._folder, self._scores = folder, scores
+        self._frames, self._report = folder / "frames.jsonl", Report()
+        for name in ("masks", "valid", "crops"):
             (folder / name).mkdir(parents=True, exist_ok=True)
-        self._remove_earlier_run()
-        self._frames.write_text("")
         (folder / "config.yaml").write_text(yaml.safe_dump(config.plain()))
 
-    def add(self, result: Result, seconds: float) -> None:
-        record = {"stamp": result.stamp, **result.summary(), "latency": round(seconds, 4)}
+    def add(self, step: Step) -> None:
+        stamp, result = step.frame.stamp, step.result
+        record = {"stamp": stamp, **(result.summary() if result else {"status": step.status})}
+        if step.position is not None:
+            record["position"] = step.position.round(3).tolist()
         # The line goes first, so that even an interrupted run lists every mask it wrote.
         with self._frames.open("a") as file:
-            print(json.dumps(record), file=file)
-        if change := result.change:
-            write_image(self._folder / "masks" / f"{result.stamp}.png", change.mask)
-            write_image(self._folder / "valid" / f"{result.stamp}.png", change.valid)
+            print(json.dumps(record | {"latency": round(step.latency, 4)}), file=file)
+        if result and (change := result.change):
+            write_image(self._folder / "masks" / f"{stamp}.png", change.mask)
+            write_image(self._folder / "valid" / f"{stamp}.png", change.valid)
+        self._scores.add(step)
+        self._report.add(step)
 
-    def _remove_earlier_run(self) -> None:
-        """Its masks would pass for this run's. Only the files that it listed are touched."""
-        if self._frames.exists():
-            for stamp in re.findall(r'"stamp": (-?\d+)', self._frames.read_text()):
-                for name in ("masks", "valid"):
-                    (self._folder / name / f"{stamp}.png").unlink(missing_ok=True)
+    def finish(self, title: str, events: Sequence[Event], coverage: Coverage) -> dict[str, Any]:
+        """Write what needs the whole run, and return its figures."""
+        listed = [event.summary() | _crop_names(event.id) for event in events]
+        figures = self._scores.summary(events, coverage.percent)
+        for name, content in (("events.json", listed), ("scores.json", figures)):
+            (self._folder / name).write_text(json.dumps(content, indent=2) + "\n")
+        for event in events:
+            for side, name in _crop_names(event.id).items():
+                (self._folder / name).write_bytes(getattr(event, side))
+        self._report.write(self._folder / "report.html", title, events, coverage, figures)
+        return figures
+
+
+def make_room(folder: Path) -> None:
+    """An earlier run's files would pass for this run's. Only those that it listed are removed."""
+    frames, events = folder / "frames.jsonl", folder / "events.json"
+    if not frames.exists() and (own := [n for n in _WHOLE_FILES if (folder / n).exists()]):
+        raise InputError(f"{folder} has a {own[0]} of its own. Choose another --out.")
+    folder.mkdir(parents=True, exist_ok=True)
+    stale = list(_WHOLE_FILES)
+    for stamp in _numbers_named("stamp", frames):
+        stale += [f"masks/{stamp}.png", f"valid/{stamp}.png"]
+    for event_id in _numbers_named("id", events):
+        stale += _crop_names(event_id).values()
+    for name in stale:
+        (folder / name).unlink(missing_ok=True)
+    frames.write_text("")
+
+
+def _numbers_named(name: str, path: Path) -> list[int]:
+    return [*map(int, re.findall(rf'"{name}": (-?\d+)', path.read_text()))] if path.exists() else []
+
+
+def _crop_names(event_id: int) -> dict[str, str]:
+    return {side: f"crops/{event_id}_{side}.jpg" for side in ("before", "after")}

@@ -1,10 +1,12 @@
 """Which of the keyframes near a pose shows the live view best."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 
+import cv2
 import numpy as np
 
 from terdnet_ros.alignment.motion import Motion
@@ -48,6 +50,7 @@ class KeyframeChooser:
 
     def in_turn(self, live: View, matches: Sequence[Match]) -> list[Match]:
         """The best keyframe, and the one to try if that cannot be aligned."""
+        matches = self._of_likest_appearance(live, self._earliest(matches))
         chosen, nearest = self.choose(live, matches), matches[0]
         # Appearance chooses at random in a scene that has mostly changed.
         return [chosen, nearest] if chosen != nearest and _is_trusted(nearest) else [chosen]
@@ -55,6 +58,27 @@ class KeyframeChooser:
     def is_same_view(self, live: View, match: Match) -> bool:
         """Whether the pose alone vouches for it."""
         return _is_trusted(match) and same_shape(self.view_of(match.keyframe_id).size, live.size)
+
+    def _earliest(self, matches: Sequence[Match]) -> list[Match]:
+        """What mode auto recorded later, beside a known route, may already show a change."""
+        generations = {m: self._map.standing_of(m.keyframe_id).generation for m in matches}
+        close = (generations[m] for m in matches if self._map.is_close(m))
+        first = min(close, default=self._map.last_generation)
+        return [match for match in matches if generations[match] <= first]
+
+    def _of_likest_appearance(self, live: View, matches: list[Match]) -> list[Match]:
+        """Texture hardly changes with the light, so this goes by brightness."""
+        groups: dict[str, list[Match]] = defaultdict(list)
+        for match in matches:
+            groups[self._map.standing_of(match.keyframe_id).appearance].append(match)
+        if len(groups) == 1:
+            return matches
+        differences = {}
+        for name, group in groups.items():
+            with suppress(MapError):
+                nearest = self.view_of(group[0].keyframe_id)
+                differences[name] = np.abs(_light(nearest) - _light(live)).mean()
+        return groups[min(differences, key=differences.__getitem__)] if differences else matches
 
     def _expected_merit(self, live: View, match: Match) -> float:
         """The keyframe is not loaded for this; it is taken to have the live camera's lens."""
@@ -76,6 +100,10 @@ class KeyframeChooser:
 
 def _is_trusted(match: Match) -> bool:
     return match.distance <= _SAME_VIEW_METRES and match.angle <= _SAME_VIEW_DEGREES
+
+
+def _light(view: View) -> Array:
+    return cv2.resize(view.shades, (4, 3), interpolation=cv2.INTER_AREA)
 
 
 def _glance(keyframe: View, live: View) -> tuple[Motion, Array, float]:

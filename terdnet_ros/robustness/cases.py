@@ -8,7 +8,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TypeVar
 
-import cv2
 import numpy as np
 
 from terdnet_ros.alignment.view import View
@@ -16,15 +15,17 @@ from terdnet_ros.errors import InputError
 from terdnet_ros.frames import Array, Frame, Match, size_of
 from terdnet_ros.mapping.chooser import KeyframeChooser
 from terdnet_ros.mapping.keyframe_map import KeyframeMap
-from terdnet_ros.patrol import record_or_match
+from terdnet_ros.mapping.recorder import Recorder
+from terdnet_ros.patrol import find_keyframes
 from terdnet_ros.robustness.settings import RobustnessConfig
 from terdnet_ros.sources.bag import Bag
 from terdnet_ros.sources.bag_frames import bag_frames
 from terdnet_ros.sources.bag_topics import given_topic, with_topics_of
 from terdnet_ros.sources.image_files import read_rgb
-from terdnet_ros.sources.messages import IMAGE_TYPES, decode_image, stamp_of
+from terdnet_ros.sources.messages import IMAGE_TYPES
 from terdnet_ros.sources.pairs import labelled_sets, read_mask
 from terdnet_ros.sources.route_bag import TRUTH
+from terdnet_ros.sources.truth import TruthTopic
 
 Item = TypeVar("Item")
 _FRAMES_OF_A_BAG = 8
@@ -71,20 +72,20 @@ def _of_bag(path: Path, config: RobustnessConfig) -> Iterator[Case]:
     with Bag(path) as bag:
         config = with_topics_of(bag, config)
         truth_topic = given_topic(config.truth, "truth", bag.topics(*IMAGE_TYPES)) or TRUTH
-        truths = _times_of_change(bag, truth_topic)
+        truths = TruthTopic(bag, truth_topic)
         stamps = [frame.stamp for frame, _, _ in _revisits(bag, config)]
         if not stamps:
             raise InputError(
                 f"No frame of {path} is near a keyframe. Give the map of its route, "
                 "or a bag that passes some place twice."
             )
-        changed = [index for index, stamp in enumerate(stamps) if stamp in truths]
+        changed = [index for index, stamp in enumerate(stamps) if truths.shows_change(stamp)]
         chosen = _spread(changed or range(len(stamps)), config.cases or _FRAMES_OF_A_BAG)
         revisits = islice(_revisits(bag, config), chosen[-1] + 1)
         for index, (frame, keyframes, matches) in enumerate(revisits):
             if index in chosen:
                 match = KeyframeChooser(keyframes).choose(View.of_frame(frame), matches)
-                truth = _mask(bag, truth_topic, truths[frame.stamp], frame) if changed else None
+                truth = truths.at(frame.stamp, size_of(frame.image)) if changed else None
                 yield Case(path.name, keyframes.store.load(match.keyframe_id), frame, truth)
 
 
@@ -96,23 +97,14 @@ def _revisits(
         mode = "detect" if config.map_path else "auto"
         own = config.model_copy(update={"mode": mode, "map_path": config.map_path or Path(scratch)})
         with closing(KeyframeMap(own)) as keyframes:
+            recorder = Recorder(keyframes, own)
             for frame in bag_frames(bag, own):
                 if isinstance(frame, Frame):
-                    found = record_or_match(keyframes, frame, mode)
-                    if isinstance(found, list):
+                    found = find_keyframes(keyframes, frame, mode)
+                    if not found:
+                        recorder.record(frame)
+                    elif isinstance(found, list):
                         yield frame, keyframes, found
-
-
-def _times_of_change(bag: Bag, topic: str) -> dict[int, int]:
-    """When each mask that is not empty was recorded, by its stamp."""
-    return {stamp_of(m): time for _, time, m in bag.messages([topic]) if decode_image(m).any()}
-
-
-def _mask(bag: Bag, topic: str, time: int, frame: Frame) -> Array:
-    recorded = (message for _, _, message in bag.messages([topic], time))
-    level = decode_image(next(m for m in recorded if stamp_of(m) == frame.stamp)).max(axis=2)
-    level = cv2.resize(level, size_of(frame.image), interpolation=cv2.INTER_NEAREST_EXACT)
-    return level > level.max() // 2
 
 
 def _spread(items: Sequence[Item], count: int) -> list[Item]:

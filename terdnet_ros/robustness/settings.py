@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from terdnet_ros.config import Config, OptionalPath, UserPath
+from terdnet_ros.config import Config, EventConfig, NodeConfig, OptionalPath, UserPath
 
 _LARGEST = 300  # Beyond it, a homography's corners may cross.
 
@@ -37,4 +37,5 @@ class RobustnessConfig(Config):
 
 
 # The test decides these for itself.
-SETTINGS = [name for name in RobustnessConfig.model_fields if name not in ("mode", "alignment")]
+_DECIDED = ("mode", "alignment", *EventConfig.model_fields, *NodeConfig.model_fields)
+SETTINGS = [name for name in RobustnessConfig.model_fields if name not in _DECIDED]

@@ -5,6 +5,7 @@ from collections import Counter, deque
 from collections.abc import Mapping, Sequence
 from statistics import median
 from threading import Lock
+from typing import Any
 
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from rclpy.node import Node
@@ -17,8 +18,8 @@ _WINDOW = 5.0  # Seconds over which rates, latency and drops are judged.
 class Diagnostics:
     """The worker thread calls `record`; the executor calls `publish`."""
 
-    def __init__(self, node: Node, device: str) -> None:
-        self._node, self._device = node, device
+    def __init__(self, node: Node) -> None:
+        self._node = node
         self._publisher = node.create_publisher(DiagnosticArray, "/diagnostics", 10)
         self._lock = Lock()
         self._counts: Counter[Status] = Counter()
@@ -26,13 +27,12 @@ class Diagnostics:
         self._received: deque[tuple[float, int]] = deque([(time.monotonic(), 0)], int(_WINDOW) + 1)
 
     def record(self, result: Result, latency: float) -> None:
-        reason = "" if result.status.is_success else f"{result.status.value}: {result.detail}"
         with self._lock:
             self._counts[result.status] += 1
-            self._recent.append((time.monotonic(), latency, reason))
+            self._recent.append((time.monotonic(), latency, result.problem))
 
     def publish(
-        self, counters: Mapping[str, int], problems: Sequence[str], failure: str = ""
+        self, counters: Mapping[str, Any], problems: Sequence[str], failure: str = ""
     ) -> None:
         """Call once a second. `counters` must hold `received`."""
         now = time.monotonic()
@@ -42,9 +42,9 @@ class Diagnostics:
             recent, counts = list(self._recent), self._counts.copy()
         self._received.append((now, counters["received"]))
         since, received_before = self._received[0]
+        received = max(counters["received"] - received_before, 0)
         values = {
-            "device": self._device,
-            "input rate (Hz)": f"{(counters['received'] - received_before) / (now - since):.1f}",
+            "input rate (Hz)": f"{received / (now - since):.1f}",
             "result rate (Hz)": f"{len(recent) / _WINDOW:.1f}",
             "latency (ms)": f"{1000 * median(r[1] for r in recent):.0f}" if recent else "",
             **counters,
@@ -56,7 +56,7 @@ class Diagnostics:
             level=DiagnosticStatus.ERROR if failure else level,
             name=self._node.get_fully_qualified_name(),
             message=failure or " ".join(warnings) or "OK",
-            hardware_id=self._device,
+            hardware_id=counters.get("device", ""),
             values=[KeyValue(key=key, value=str(value)) for key, value in values.items()],
         )
         report = DiagnosticArray(status=[status])

@@ -18,6 +18,8 @@ from terdnet_ros.sources.assembler import FrameAssembler
 from terdnet_ros.sources.messages import Message, camera_info_beside
 
 _MATCHING_PERIOD = 0.1
+_CHECKING_PERIOD = 3.0
+_PATIENCE = 6.0
 _POSE_QUEUE = 100
 _IMAGES = (Image, CompressedImage)
 _POSES = (Odometry, PoseStamped, PoseWithCovarianceStamped)
@@ -50,30 +52,49 @@ class Inputs:
         info_topic = config.camera_info_topic or camera_info_beside(self.image.topic)
         self._info = subscribe(info_topic, [CameraInfo], assembler.add_camera_info, 5)
         add_moving = partial(assembler.add_transforms, static=False)
-        self._tf = subscribe("/tf", [TFMessage], add_moving, _POSE_QUEUE)
+        self._optional = [subscribe("/tf", [TFMessage], add_moving, _POSE_QUEUE), self._info]
+        if config.covariance_topic:
+            self._optional.append(
+                subscribe(config.covariance_topic, _POSES, assembler.add_covariance, 1)
+            )
         latched = QoSProfile(depth=_POSE_QUEUE, durability=DurabilityPolicy.TRANSIENT_LOCAL)
         add_static = partial(assembler.add_transforms, static=True)
-        node.create_subscription(TFMessage, "/tf_static", add_static, latched)
+        self._static = node.create_subscription(TFMessage, "/tf_static", add_static, latched)
         # The system clock, because a simulated one stands still until a bag plays.
-        node.create_timer(_MATCHING_PERIOD, self._match_publishers, clock=Clock())
+        self._timers = [
+            node.create_timer(_MATCHING_PERIOD, self._match_publishers, clock=Clock()),
+            node.create_timer(_CHECKING_PERIOD, self._check, clock=Clock()),
+        ]
+        self.problems: list[str] = []  # What was wrong at the last check.
         self._checked = dict.fromkeys((*self._required, self._info), 0)
 
-    def problems(self) -> list[str]:
-        """What was wrong with the inputs since the last call."""
+    def close(self) -> None:
+        for timer in self._timers:
+            self._node.destroy_timer(timer)
+        self._node.destroy_subscription(self._static)
+        for subscription in (*self._optional, *self._required):
+            subscription.close()
+
+    def _check(self) -> None:
         new = {s: s.received - before for s, before in self._checked.items()}
         self._checked = {s: s.received for s in self._checked}
-        problems = [self._silence(s) for s in self._required if not new[s]]
+        # A publisher that is there may have only just started, or be slow.
+        problems = [
+            self._silence(s)
+            for s in self._required
+            if not new[s] and (s.silence > _PATIENCE or not self._node.count_publishers(s.topic))
+        ]
         if new[self._info] >= 10 and new[self.image] < new[self._info] / 3:
             problems.append(
                 f"Far fewer images arrive on {self.image.topic} than CameraInfo messages: DDS is "
                 "probably losing them. Start the camera driver with FASTRTPS_DEFAULT_PROFILES_FILE "
                 "set to this package's config/fastdds_large_images.xml."
             )
-        return problems
+        self.problems = problems
 
     def _match_publishers(self) -> None:
         # Images come last, so that the first one finds its pose and calibration.
-        for subscription in (self._tf, self._info, *self._required):
+        for subscription in (*self._optional, *self._required):
             subscription.match_publishers()
 
     def _silence(self, subscription: MatchedSubscription) -> str:

@@ -1,7 +1,7 @@
 """What this package's launch files share."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,10 @@ from launch_ros.parameter_descriptions import ParameterValue
 from terdnet_ros.config import Settings, read_settings
 
 SHARE = Path(get_package_share_directory("terdnet_ros"))
+RVIZ = DeclareLaunchArgument("rviz", default_value="false", description="Also start RViz.")
 _UNSET = "(from params_file)"
+_CAMERAS = ("realsense", "zed")
+_VIEWED = ("markers", "change_points", "overlay", "keyframe")
 
 
 def arguments_for(kind: type[Settings], names: Iterable[str]) -> list[DeclareLaunchArgument]:
@@ -25,13 +28,43 @@ def arguments_for(kind: type[Settings], names: Iterable[str]) -> list[DeclareLau
     ]
 
 
-def given_settings(context: LaunchContext, names: Iterable[str]) -> dict[str, Any]:
+def params_file(context: LaunchContext) -> Path | None:
+    name = context.launch_configurations["params_file"]
+    if name in _CAMERAS:
+        return SHARE / "config" / f"{name}.yaml"
+    return Path(name).expanduser() if name else None
+
+
+def given_settings(
+    context: LaunchContext, names: Iterable[str], not_from_file: Collection[str] = ()
+) -> dict[str, Any]:
     """The values in params_file, overridden by the arguments."""
-    arguments = context.launch_configurations
+    arguments, file = context.launch_configurations, params_file(context)
     # Read here, because ROS silently skips a file that is missing or names another node.
-    file = arguments["params_file"]
-    values = read_settings(Path(file).expanduser()) if file else {}
+    values = read_settings(file) if file else {}
+    values = {name: value for name, value in values.items() if name not in not_from_file}
     return values | {name: arguments[name] for name in names if arguments[name] != _UNSET}
+
+
+def misspelt(context: LaunchContext, names: Iterable[str]) -> dict[str, str]:
+    """Launch ignores an unknown argument. Among the settings, it is refused."""
+    typed = {argument.partition(":=")[0] for argument in context.argv}
+    return dict.fromkeys(typed - {*names, "params_file", "namespace"}, "")
+
+
+def rviz(context: LaunchContext, map_frame: str, *, use_sim_time: bool) -> list[Node]:
+    arguments = context.launch_configurations
+    if arguments["rviz"].lower() not in ("true", "1"):
+        return []
+    viewer = Node(
+        package="rviz2",
+        executable="rviz2",
+        namespace=arguments["namespace"],
+        arguments=["-d", str(SHARE / "config" / "scd.rviz"), "-f", map_frame],
+        remappings=[(f"/scd/{topic}", topic) for topic in _VIEWED],
+        parameters=[{"use_sim_time": use_sim_time}],
+    )
+    return [viewer]
 
 
 def node(

@@ -39,7 +39,7 @@ def main() -> None:
         executor = SingleThreadedExecutor()
         executor.add_node(node)
         try:
-            while not stops and not node.worker.error:
+            while not stops and not node.failure:
                 executor.spin_once(timeout_sec=0.1)
         finally:
             node.finish()
@@ -50,16 +50,26 @@ def robustness() -> None:
     with _running("robustness_node"):
         from terdnet_ros.ros.robustness_node import RobustnessNode
 
-        node = RobustnessNode()
-        _log_to(node)
-        try:
-            node.run()
-        except KeyboardInterrupt:
-            raise TerdnetError("Interrupted; the test has no result.") from None
-        except OSError as error:
-            raise TerdnetError(str(error)) from error
-        finally:
-            node.destroy_node()
+        _run_to_its_end(RobustnessNode())
+
+
+def replay() -> None:
+    with _running("replay_node"):
+        from terdnet_ros.ros.replay_node import ReplayNode
+
+        _run_to_its_end(ReplayNode())
+
+
+def _run_to_its_end(node: Any) -> None:
+    _log_to(node)
+    try:
+        node.run()
+    except KeyboardInterrupt:
+        raise TerdnetError("Interrupted; there is no result.") from None
+    except OSError as error:
+        raise TerdnetError(str(error)) from error
+    finally:
+        node.destroy_node()
 
 
 @contextmanager

@@ -1,88 +1,123 @@
-"""The scene change detection node: convert, call the patrol, publish."""
+"""The scene change detection node: its lifecycle, settings and reports."""
 
-import time
-from functools import partial
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
 
 from rclpy.clock import Clock
-from rclpy.node import Node
+from rclpy.impl.implementation_singleton import rclpy_implementation
+from rclpy.lifecycle import LifecycleNode, TransitionCallbackReturn
 
-from terdnet_ros.config import Config
-from terdnet_ros.frames import Frame, Status
-from terdnet_ros.patrol import Patrol
+from terdnet_ros.config import TUNABLE, Config, default_map_path
+from terdnet_ros.errors import InputError
 from terdnet_ros.ros.diagnostics import Diagnostics
-from terdnet_ros.ros.inputs import Inputs
 from terdnet_ros.ros.outputs import Outputs
-from terdnet_ros.ros.parameters import declare_config
-from terdnet_ros.ros.worker import NewestWins
-from terdnet_ros.sources.assembler import FrameAssembler
-from terdnet_ros.sources.messages import Message
-
-_INPUT_CHECK_PERIOD = 3.0
-_REPEAT_WARNING_AFTER = 30.0
+from terdnet_ros.ros.parameters import Parameters
+from terdnet_ros.ros.pipeline import Pipeline
+from terdnet_ros.ros.services import Services
 
 
-class ScdNode(Node):
+class ScdNode(LifecycleNode):
+    """Configuring loads the model and the map. Only an active node takes up frames."""
+
     def __init__(self) -> None:
         super().__init__(
             "scd_node", namespace="scd", automatically_declare_parameters_from_overrides=True
         )
-        self._problems: list[str] = []
-        self._warned: dict[str | Status, float] = {}
+        self.pipeline: Pipeline | None = None
+        self._configured = ExitStack()
+        self._refusal: Exception | None = None
+        service = self._service_change_state
+        service.callback = _refusing_impossible_transitions(service.callback)
 
     def start(self) -> None:
-        """Load the model, open the map and begin to listen."""
-        config = declare_config(self, Config)
-        self._assembler = FrameAssembler(config)
-        self._inputs = Inputs(self, config, self._assembler, self._take_up)
-        self._patrol = Patrol(config)
-        detector = self._patrol.detector
-        self._outputs = Outputs(self)
-        self._diagnostics = Diagnostics(self, detector.engine.description if detector else "none")
-        self.worker = NewestWins()
+        defaults = {"map_path": str(default_map_path(self.get_namespace()))}
+        self._settings = Parameters(self, Config, defaults)
+        self._settings.follow(self._take_on)
+        self._outputs, self._diagnostics = Outputs(self), Diagnostics(self)
+        # The system clock, because a simulated one stands still until a bag plays.
         self.create_timer(1.0, self._report, clock=Clock())
-        self.create_timer(_INPUT_CHECK_PERIOD, self._check_inputs, clock=Clock())
-        self.get_logger().info(
-            f"Ready in mode {config.mode}; {config.map_path} has {len(self._patrol.map)} keyframes"
-        )
+        if self._settings.config.autostart:
+            self.trigger_configure()
+            if self._refusal:
+                raise self._refusal
+            self.trigger_activate()
+
+    @property
+    def failure(self) -> Exception | None:
+        return self.pipeline.worker.error if self.pipeline else None
 
     def finish(self) -> None:
         """Complete the frames in hand, then raise whatever ended the worker."""
-        self.worker.stop()
-        self._patrol.close()
+        if self.pipeline:
+            self.pipeline.worker.stop()
         self._report()
-        if self.worker.error:
-            raise self.worker.error
+        self._configured.close()
+        if self.failure:
+            raise self.failure
 
-    def _take_up(self, image: Message, depth: Message | None = None) -> None:
-        self.worker.submit(partial(self._process, image, depth, time.monotonic()))
+    def on_configure(self, _: object) -> TransitionCallbackReturn:
+        config = self._settings.config
+        try:
+            self.pipeline = Pipeline(self, config, self._outputs, self._diagnostics)
+        except Exception as error:  # rclpy would swallow it.
+            self._refusal = error
+            if not config.autostart:
+                self.get_logger().error(f"Cannot configure: {error}")
+            return TransitionCallbackReturn.FAILURE
+        self._refusal = None
+        self._configured.callback(self.pipeline.close)
+        self._configured.callback(Services(self, self.pipeline, self._settings.show).close)
+        keyframes = len(self.pipeline.patrol.map)
+        self.get_logger().info(
+            f"Ready in mode {config.mode}; {config.map_path} has {keyframes} keyframes"
+        )
+        return TransitionCallbackReturn.SUCCESS
 
-    def _process(self, image: Message, depth: Message | None, arrival: float) -> None:
-        self._assembler.wait_for_pose(image)
-        frame = self._assembler.assemble(image, depth)
-        result = self._patrol.process(frame) if isinstance(frame, Frame) else frame
-        latency = time.monotonic() - arrival
-        self._outputs.publish(image.header, result, latency)
-        self._diagnostics.record(result, latency)
-        if not result.status.is_success:
-            self._warn(result.status, f"Frame not compared, {result.status.value}: {result.detail}")
+    def on_activate(self, _: object) -> TransitionCallbackReturn:
+        return self._set_active(True)
 
-    def _check_inputs(self) -> None:
-        self._problems = self._inputs.problems()
-        for problem in self._problems:
-            self._warn(problem, problem)
+    def on_deactivate(self, _: object) -> TransitionCallbackReturn:
+        return self._set_active(False)
+
+    def on_cleanup(self, _: object) -> TransitionCallbackReturn:
+        self._configured.close()
+        self.pipeline = None
+        return TransitionCallbackReturn.SUCCESS
+
+    def on_shutdown(self, state: object) -> TransitionCallbackReturn:
+        return self.on_cleanup(state)
+
+    def _set_active(self, is_active: bool) -> TransitionCallbackReturn:
+        if self.pipeline:
+            self.pipeline.is_active = is_active
+        return TransitionCallbackReturn.SUCCESS
+
+    def _take_on(self, config: Config, names: set[str]) -> None:
+        if not self.pipeline:
+            return
+        if fixed := sorted(names - set(TUNABLE)):
+            tunable = ", ".join(TUNABLE)
+            raise InputError(f"{fixed[0]} is fixed while configured. These are not: {tunable}.")
+        self.pipeline.patrol.retune(config)
 
     def _report(self) -> None:
-        counters = {
-            "received": self._inputs.image.received,
-            "superseded": self.worker.superseded,
-            "keyframes": len(self._patrol.map),
-        }
-        failure = repr(self.worker.error) if self.worker.error else ""
-        self._diagnostics.publish(counters, self._problems, failure)
+        if self.pipeline:
+            self.pipeline.report()
+        else:
+            self._diagnostics.publish(
+                {"received": 0}, [f"Not configured. {self._refusal or ''}".strip()]
+            )
 
-    def _warn(self, subject: str | Status, text: str) -> None:
-        # rclpy throttles by line of code, which would let one kind of fault hide another.
-        now = time.monotonic()
-        if subject not in self._warned or now - self._warned[subject] > _REPEAT_WARNING_AFTER:
-            self._warned[subject] = now
-            self.get_logger().warning(text)
+
+def _refusing_impossible_transitions(change_state: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    """rclpy lets such a request end the process."""
+
+    def guarded(request: Any, response: Any) -> Any:
+        try:
+            return change_state(request, response)
+        except rclpy_implementation.RCLError:
+            response.success = False
+            return response
+
+    return guarded

@@ -1,6 +1,5 @@
 """A running scd_node, used like a Patrol: a frame goes out, and its result comes back."""
 
-import time
 from collections.abc import Callable
 from functools import partial
 
@@ -14,9 +13,11 @@ from sensor_msgs.msg import CameraInfo, Image
 
 from terdnet_ros import msg
 from terdnet_ros.errors import TerdnetError
-from terdnet_ros.frames import Change, Frame, Result, Status
+from terdnet_ros.frames import Frame, Result, Status
+from terdnet_ros.ros.waiting import spin_until
 from terdnet_ros.sources import route_bag
 from terdnet_ros.sources.messages import Message, decode_image, stamp_of
+from terdnet_ros.sources.output_messages import result_from
 
 _START_TIMEOUT = 1800.0  # A first start downloads the encoder.
 _FRAME_TIMEOUT = 300.0
@@ -67,12 +68,10 @@ class RemotePatrol:
         # The node waits for the pose, so sending it last lets the calibration arrive in time.
         self._send("pose", route_bag.pose_stamped(frame.stamp, frame.pose))
         result = self._answer("result", frame)
-        status, change = Status(result.status), None
-        if status is Status.COMPARED:
-            masks = [self._answer(topic, frame) for topic in ("change_mask", "valid_mask")]
-            mask, valid = (decode_image(mask)[..., 0].copy() for mask in masks)
-            change = Change(mask, valid, ())
-        return Result(frame.stamp, status, result.detail, change=change)
+        topics = ("change_mask", "valid_mask") if result.status == Status.COMPARED else ()
+        return result_from(
+            result, [decode_image(self._answer(t, frame))[..., 0].copy() for t in topics]
+        )
 
     def _send(self, topic: str, message: Message) -> None:
         self._publishers[topic].publish(route_bag.serialised(message))
@@ -83,8 +82,5 @@ class RemotePatrol:
         return heard[topic]
 
     def _wait(self, condition: Callable[[], bool], seconds: float) -> None:
-        deadline = time.monotonic() + seconds
-        while not condition():
-            if time.monotonic() > deadline:
-                raise TerdnetError(f"The node in '{self._namespace}' does not answer.")
-            self._executor.spin_once(timeout_sec=0.05)
+        if not spin_until(self._executor, condition, seconds):
+            raise TerdnetError(f"The node in '{self._namespace}' does not answer.")

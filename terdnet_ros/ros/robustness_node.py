@@ -14,7 +14,7 @@ from terdnet_ros.robustness.cases import Case, load_cases
 from terdnet_ros.robustness.scenario import as_markdown, check_retention, run_scenario
 from terdnet_ros.robustness.settings import RobustnessConfig
 from terdnet_ros.robustness.trial import Trial, subject_settings
-from terdnet_ros.ros.parameters import declare_config
+from terdnet_ros.ros.parameters import Parameters
 from terdnet_ros.ros.remote_patrol import INPUT_SETTINGS, RemotePatrol
 
 NAMESPACE = "robustness"
@@ -39,7 +39,7 @@ class RobustnessNode(Node):
         self._views = [self.create_publisher(Image, topic, 1) for topic in ("t0", "t1")]
 
     def run(self) -> None:
-        config = declare_config(self, RobustnessConfig)
+        config = Parameters(self, RobustnessConfig).config
         cases = load_cases(config)
         executor = SingleThreadedExecutor()
         executor.add_node(self)

@@ -1,5 +1,6 @@
 """A subscription that takes its message type and QoS from whoever publishes."""
 
+import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -32,9 +33,14 @@ class MatchedSubscription:
             raise InputError(str(error)) from error
         self.topic: str = node.resolve_topic_name(topic)
         self.types = {f"{t.__module__.partition('.')[0]}/msg/{t.__name__}": t for t in types}
-        self.received = 0
+        self.received, self._heard = 0, time.monotonic()
         self._subscription: Subscription | None = None
         self._terms: tuple[Any, ...] = ()
+
+    @property
+    def silence(self) -> float:
+        """Seconds since the last message, or since subscribing."""
+        return time.monotonic() - self._heard
 
     def match_publishers(self) -> None:
         """Call this often; it subscribes anew only when the publishers' terms have changed."""
@@ -48,9 +54,8 @@ class MatchedSubscription:
         kind = self.types[publishers[0].topic_type]
         if (kind, reliable, latched) == self._terms:
             return
-        self._terms = (kind, reliable, latched)
-        if self._subscription is not None:
-            self._node.destroy_subscription(self._subscription)
+        self._terms, self._heard = (kind, reliable, latched), time.monotonic()
+        self.close()
         qos = QoSProfile(
             depth=self._depth,
             reliability=ReliabilityPolicy.RELIABLE if reliable else ReliabilityPolicy.BEST_EFFORT,
@@ -61,6 +66,10 @@ class MatchedSubscription:
             f"Listening to {self.topic} ({kind.__name__}, {qos.reliability.name.lower()})"
         )
 
+    def close(self) -> None:
+        if self._subscription is not None:
+            self._node.destroy_subscription(self._subscription)
+
     def _receive(self, message: Message) -> None:
-        self.received += 1
+        self.received, self._heard = self.received + 1, time.monotonic()
         self._callback(message)

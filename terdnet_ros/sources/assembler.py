@@ -16,6 +16,7 @@ from terdnet_ros.sources.messages import (
     frame_of,
     is_rectified,
     sample_of,
+    sigmas_of,
     stamp_of,
 )
 
@@ -31,6 +32,7 @@ class FrameAssembler:
         self._poses = Trajectory(f"the pose on {config.pose_topic}", config.max_pose_gap)
         self._pose_frames: tuple[str, str] | None = None  # Parent and child.
         self._camera: Camera | None = None
+        self._sigmas = dict.fromkeys(("pose", "covariance"), (0.0, 0.0))
         self._poses_changed = Condition()
         self._said: set[str] = set()
 
@@ -47,10 +49,15 @@ class FrameAssembler:
         """Odometry, PoseStamped or PoseWithCovarianceStamped."""
         pose = getattr(message.pose, "pose", message.pose)
         child = self._config.pose_frame or getattr(message, "child_frame_id", "").lstrip("/")
+        self._sigmas["pose"] = sigmas_of(message)
         with self._poses_changed:
             self._pose_frames = (frame_of(message), child or "base_link")
             self._poses.add(sample_of(message, pose.position, pose.orientation))
             self._poses_changed.notify_all()
+
+    def add_covariance(self, message: Message) -> None:
+        """The latest holds, since AMCL publishes only while the robot moves."""
+        self._sigmas["covariance"] = sigmas_of(message)
 
     def add_camera_info(self, message: Message) -> None:
         self._camera = camera_of(message, rectified=is_rectified(self._config.image_topic))
@@ -78,9 +85,9 @@ class FrameAssembler:
         except NoPoseError as error:
             return Result(stamp_of(image), Status.NO_POSE, str(error))
         size = size_of(pixels)
-        return Frame(
-            stamp_of(image), pixels, pose, self._camera_for(size), self._depth(depth, size)
-        )
+        camera, metres = self._camera_for(size), self._depth(depth, size)
+        sigmas = map(max, *self._sigmas.values())
+        return Frame(stamp_of(image), pixels, pose, camera, metres, *sigmas)
 
     def _pose(self, image: Message, *, final: bool) -> Array:
         stamp, camera, world = stamp_of(image), frame_of(image), self._config.map_frame

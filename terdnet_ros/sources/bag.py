@@ -1,13 +1,15 @@
 """Reading the messages of a ROS 1 or ROS 2 bag, without ROS."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from rosbags.highlevel import AnyReader
 from rosbags.typesys import Stores, get_typestore
 
 from terdnet_ros.errors import InputError
+from terdnet_ros.frames import NANOSECONDS
 from terdnet_ros.sources.messages import Message
 
 
@@ -45,16 +47,38 @@ class Bag:
         self, topics: Collection[str], start: int | None = None, stop: int | None = None
     ) -> Iterator[tuple[str, int, Message]]:
         """Topic, time of recording and message, in the order of recording."""
+        return self._read(topics, start, stop, self._reader.deserialize)
+
+    def serialised(
+        self, topics: Collection[str], start: int | None = None, stop: int | None = None
+    ) -> Iterator[tuple[str, int, bytes]]:
+        """The same, with each message as ROS 2 would send it."""
+        if self._reader.is2:
+            return self._read(topics, start, stop, lambda data, _: bytes(data))
+        to_cdr = self._reader.typestore.ros1_to_cdr
+        return self._read(topics, start, stop, lambda data, kind: bytes(to_cdr(data, kind)))
+
+    def span(self, start: float, end: float | None) -> tuple[int, int]:
+        """The times of recording that lie so many seconds into the bag."""
+        last = self.end if end is None else min(self.start + int(end * NANOSECONDS), self.end)
+        return self.start + int(start * NANOSECONDS), last
+
+    def first(self, topic: str) -> Message:
+        return next(self.messages([topic]))[2]
+
+    def _read(
+        self,
+        topics: Collection[str],
+        start: int | None,
+        stop: int | None,
+        convert: Callable[[bytes, str], Any],
+    ) -> Iterator[tuple[str, int, Any]]:
         connections = [c for c in self._connections if absolute(c.topic) in topics]
         if not connections:  # To rosbags, none means all.
             return
         with self._explained():
             for connection, time, data in self._reader.messages(connections, start, stop):
-                message = self._reader.deserialize(data, connection.msgtype)
-                yield absolute(connection.topic), time, message
-
-    def first(self, topic: str) -> Message:
-        return next(self.messages([topic]))[2]
+                yield absolute(connection.topic), time, convert(data, connection.msgtype)
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

@@ -12,6 +12,12 @@ from terdnet_ros.sources.messages import DEPTH_SLOP, Message, stamp_of
 _MAX_WAITING = 120  # Images, should a bag's clock stand still.
 
 
+def input_topics(config: InputConfig) -> set[str]:
+    """Those that a patrol reads, but for /tf_static."""
+    pose = {"/tf", config.pose_topic, config.covariance_topic}
+    return {config.image_topic, config.camera_info_topic, config.depth_topic, *pose}
+
+
 def bag_frames(
     bag: Bag, config: InputConfig, start: float = 0, end: float | None = None, gap: float = 0
 ) -> Iterator[Frame | Result]:
@@ -45,11 +51,10 @@ def bag_frames(
 
     wait = int(config.pose_wait * NANOSECONDS)
     margin = wait + int(config.max_pose_gap * NANOSECONDS)
-    first = bag.start + int(start * NANOSECONDS)
-    last = bag.end if end is None else min(bag.start + int(end * NANOSECONDS), bag.end)
-    topics = {"/tf", config.image_topic, config.camera_info_topic}
-    topics |= {config.depth_topic, config.pose_topic}
-    for topic, time, message in bag.messages(topics, max(first - margin, 0), last + margin):
+    first, last = bag.span(start, end)
+    for topic, time, message in bag.messages(
+        input_topics(config), max(first - margin, 0), last + margin
+    ):
         while waiting and (time > waiting[0][0] + wait or len(waiting) > _MAX_WAITING):
             yield release()
         if topic == config.image_topic:
@@ -62,6 +67,8 @@ def bag_frames(
             assembler.add_camera_info(message)
         elif topic == config.pose_topic:
             assembler.add_pose(message)
+        elif topic == config.covariance_topic:
+            assembler.add_covariance(message)
         else:
             assembler.add_transforms(message, static=False)
         while waiting and is_complete(waiting[0][1]):

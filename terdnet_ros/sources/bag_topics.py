@@ -46,8 +46,10 @@ def with_topics_of(bag: Bag, config: ConfigT) -> ConfigT:
         info = beside if beside in infos else _sole("camera_info_topic", of_this_camera(infos))
     # Depth in another frame is not registered to this camera.
     registered = of_this_camera([topic for topic in samples if topic not in (*colour, image)])
-    depth = given_topic(config.depth_topic, "depth_topic", list(samples))
-    depth = depth or _sole("depth_topic", registered)
+    depth = ""
+    if config.depth_topic != "none":
+        depth = given_topic(config.depth_topic, "depth_topic", list(samples))
+        depth = depth or _sole("depth_topic", registered)
 
     poses = bag.topics(*POSE_TYPES)
     pose = given_topic(config.pose_topic, "pose_topic", poses)
@@ -58,9 +60,13 @@ def with_topics_of(bag: Bag, config: ConfigT) -> ConfigT:
                 f"{bag.path} has no pose topic, and no TF that links the camera's frame '{camera}' "
                 f"to map_frame '{config.map_frame}'. {_contents(bag)}"
             )
+    covariance = config.covariance_topic
+    if covariance == Config.model_fields["covariance_topic"].default and covariance not in poses:
+        covariance = ""
+    covariance = given_topic(covariance, "covariance_topic", poses)
     found = {"image_topic": image, "camera_info_topic": info, "depth_topic": depth}
     _LOG.info("Reading %s; pose from %s", ", ".join(filter(None, found.values())), pose or "TF")
-    return config.model_copy(update={**found, "pose_topic": pose})
+    return config.model_copy(update={**found, "pose_topic": pose, "covariance_topic": covariance})
 
 
 def given_topic(topic: str, setting: str, choices: Sequence[str]) -> str:

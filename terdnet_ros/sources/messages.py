@@ -46,6 +46,14 @@ def sample_of(message: Message, position: Message, rotation: Message) -> Sample:
     )
 
 
+def sigmas_of(message: Message) -> tuple[float, float]:
+    """Metres and degrees of a pose's doubt. Planar robots fill the other axes with anything."""
+    if not hasattr(message.pose, "covariance"):
+        return 0, 0
+    x, y, yaw = np.nan_to_num(np.take(message.pose.covariance, [0, 7, 35]), nan=np.inf).clip(0)
+    return float(np.sqrt(max(x, y))), float(np.degrees(np.sqrt(yaw)))
+
+
 def camera_info_beside(image_topic: str) -> str:
     """The topic of the calibration, by the convention of image_transport."""
     camera, slash, _ = image_topic.removesuffix("/compressed").rpartition("/")

@@ -49,7 +49,9 @@ def labelled_sets(root: Path, *, need_masks: bool = True) -> dict[str, list[Labe
 
 def read_mask(path: Path, size: tuple[int, int] | None = None) -> Array:
     """bool at the given (width, height) or its own. Any colour but black is set."""
-    level = read_rgb(path).max(axis=2)
-    is_lossy = path.suffix.lower() in (".jpg", ".jpeg")
-    mask = (level > (127 if is_lossy else 0)).view(np.uint8)
+    return as_mask(read_rgb(path), size, is_lossy=path.suffix.lower() in (".jpg", ".jpeg"))
+
+
+def as_mask(image: Array, size: tuple[int, int] | None, *, is_lossy: bool) -> Array:
+    mask = (np.maximum.reduce(cv2.split(image)) > (127 if is_lossy else 0)).view(np.uint8)
     return cv2.resize(mask, size or size_of(mask), interpolation=cv2.INTER_NEAREST_EXACT) > 0

@@ -13,7 +13,7 @@ from rosbags.interfaces import (
     QosReliability,
     QosTime,
 )
-from rosbags.rosbag2 import StoragePlugin, Writer
+from rosbags.rosbag2 import CompressionFormat, CompressionMode, StoragePlugin, Writer
 from rosbags.typesys import Stores, get_typestore
 from scipy.spatial.transform import Rotation
 
@@ -42,7 +42,7 @@ _LATCHED = Qos(
 )
 
 
-def message(kind: str, **fields: Any) -> Any:
+def message(kind: str, /, **fields: Any) -> Any:
     package, name = kind.split("/")
     return TYPES.types[f"{package}/msg/{name}"](**fields)
 
@@ -93,10 +93,25 @@ def camera_info(stamp: int, camera: Camera) -> Any:
     )
 
 
-def compressed(stamp: int, image_format: str, data: Array) -> Any:
+def compressed(stamp: int, image_format: str, data: Array, frame_id: str = CAMERA_FRAME) -> Any:
     return message(
-        "sensor_msgs/CompressedImage", header=header(stamp), format=image_format, data=data
+        "sensor_msgs/CompressedImage",
+        header=header(stamp, frame_id),
+        format=image_format,
+        data=data,
     )
+
+
+def mask_image(stamp: int, mask: Array, frame_id: str) -> Any:
+    height, width = mask.shape
+    layout = {
+        "height": height,
+        "width": width,
+        "step": width,
+        "encoding": "mono8",
+        "is_bigendian": 0,
+    }
+    return message("sensor_msgs/Image", header=header(stamp, frame_id), data=mask.ravel(), **layout)
 
 
 def serialised(content: Any) -> bytes:
@@ -104,8 +119,10 @@ def serialised(content: Any) -> bytes:
 
 
 class RouteBag:
-    def __init__(self, path: Path, jpeg_quality: int = 92) -> None:
+    def __init__(self, path: Path, jpeg_quality: int = 92, *, compress: bool = False) -> None:
         self._writer = Writer(path, version=8, storage_plugin=StoragePlugin.MCAP)
+        if compress:
+            self._writer.set_compression(CompressionMode.STORAGE, CompressionFormat.ZSTD)
         self._connections: dict[str, Any] = {}
         self._quality = jpeg_quality
 

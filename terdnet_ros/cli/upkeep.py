@@ -1,0 +1,97 @@
+"""terdnet map info, accept, ignore, prune and undo."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from terdnet_ros.cli.options import with_settings
+from terdnet_ros.config import Config
+from terdnet_ros.errors import InputError
+from terdnet_ros.evaluation.run_log import EVENT_STORE
+from terdnet_ros.mapping.zones import Box, rectangle_mask
+from terdnet_ros.sources.pairs import read_mask
+from terdnet_ros.upkeep import operations
+from terdnet_ros.upkeep.description import describe
+
+Run = Annotated[
+    Path | None,
+    typer.Option(exists=True, file_okay=False, help="Take the events of this replay's folder."),
+]
+BoxOption = Annotated[
+    tuple[float, float, float, float, float, float] | None,
+    typer.Option(metavar="X Y Z SIZE_X SIZE_Y SIZE_Z", help="A box of the map frame."),
+]
+_PATHS = ["map_path", "events_path"]
+
+
+@with_settings(_PATHS)
+def info(config: Config, run: Run = None) -> None:
+    """Describe a map, with its zones, edits and open events."""
+    print(describe(_with_events_of(run, config)))
+
+
+@with_settings(_PATHS)
+def accept(
+    events: Annotated[list[int], typer.Argument(help="The ids of open events.")],
+    config: Config,
+    run: Run = None,
+) -> None:
+    """Make changes the new normal. `map undo` brings the old keyframes back."""
+    for event_id in events:
+        print(operations.accept(_with_events_of(run, config), event_id))
+
+
+@with_settings(_PATHS)
+def ignore(
+    config: Config,
+    rectangle: Annotated[
+        tuple[float, float, float, float] | None,
+        typer.Option(metavar="LEFT TOP RIGHT BOTTOM", help="Of the image, as shares from 0 to 1."),
+    ] = None,
+    mask: Annotated[Path | None, typer.Option(help="A picture; all but black is ignored.")] = None,
+    box: BoxOption = None,
+    event: Annotated[int | None, typer.Option(help="The box of this open event.")] = None,
+    remove: Annotated[int | None, typer.Option(help="Remove the zone with this id.")] = None,
+    run: Run = None,
+) -> None:
+    """Add a zone of the image or of the world in which nothing counts as change."""
+    config = _with_events_of(run, config)
+    if sum(option is not None for option in (rectangle, mask, box, event, remove)) != 1:
+        raise InputError("Give one of --rectangle, --mask, --box, --event and --remove.")
+    if rectangle:
+        print(operations.ignore(config, rectangle_mask(rectangle)))
+    elif mask:
+        print(operations.ignore(config, read_mask(mask)))
+    elif box:
+        print(operations.ignore(config, Box.of(box)))
+    elif event is not None:
+        print(operations.ignore_event(config, event))
+    elif remove is not None:
+        print(operations.remove_zone(config, remove))
+
+
+@with_settings(["map_path", "keyframe_distance", "keyframe_angle"])
+def prune(
+    config: Config,
+    keyframe: Annotated[list[int] | None, typer.Option(help="An id. May be repeated.")] = None,
+    box: BoxOption = None,
+    appearance: Annotated[str | None, typer.Option(help="Only keyframes of this one.")] = None,
+    purge: Annotated[
+        bool, typer.Option("--purge", help="Delete all retired ones for good.")
+    ] = False,
+) -> None:
+    """Retire the keyframes that meet every condition or, without any, those within the spacing."""
+    print(operations.prune(config, keyframe or [], box and Box.of(box), appearance))
+    if purge:
+        print(operations.purge(config))
+
+
+@with_settings(["map_path"])
+def undo(config: Config) -> None:
+    """Take back the last accept, ignore or prune."""
+    print(operations.undo(config))
+
+
+def _with_events_of(run: Path | None, config: Config) -> Config:
+    return config.model_copy(update={"events_path": run / EVENT_STORE}) if run else config

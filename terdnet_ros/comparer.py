@@ -1,0 +1,60 @@
+"""Comparing a frame with the best of the keyframes near it."""
+
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+from terdnet_ros.alignment.view import View
+from terdnet_ros.errors import MapError, NotAlignedError
+from terdnet_ros.events.confirmation import KEYFRAMES_APART
+from terdnet_ros.events.look import Look
+from terdnet_ros.frames import Frame, Match, Result, Status, size_of
+from terdnet_ros.mapping.chooser import KeyframeChooser
+from terdnet_ros.mapping.keyframe_map import KeyframeMap
+
+if TYPE_CHECKING:
+    from terdnet_ros.detection.detector import Detector, Reference
+
+_CACHED_KEYFRAMES = 128
+
+
+class Comparer:
+    def __init__(self, keyframes: KeyframeMap, detector: "Detector") -> None:
+        self._map, self._detector, self._chooser = keyframes, detector, KeyframeChooser(keyframes)
+        self._reference = lru_cache(_CACHED_KEYFRAMES)(self._load_reference)
+
+    def compare(self, frame: Frame, matches: list[Match]) -> tuple[Result, Look | None]:
+        """There is a look only if the frame was compared."""
+        view = View.of_frame(frame)
+        for match in self._chooser.in_turn(view, matches):
+            result, look = self._compare_with(frame, view, match)
+            if result.status is not Status.NOT_ALIGNED:
+                break
+        return result, look
+
+    def look_again(self, look: Look, matches: list[Match]) -> Look | None:
+        """At the same frame, against a keyframe from another moment."""
+        others = [m for m in matches if abs(m.keyframe_id - look.keyframe_id) >= KEYFRAMES_APART]
+        return self.compare(look.frame, others)[1] if others else None
+
+    def _compare_with(self, frame: Frame, view: View, match: Match) -> tuple[Result, Look | None]:
+        try:
+            reference = self._reference(match.keyframe_id)
+            same_view = self._chooser.is_same_view(view, match)
+            pair = self._detector.align(reference, frame.image, view, same_view=same_view)
+        except MapError as error:
+            return Result(frame.stamp, Status.NO_KEYFRAME, str(error), match), None
+        except NotAlignedError as error:
+            return Result(frame.stamp, Status.NOT_ALIGNED, str(error), match), None
+        zones = self._map.zones
+        # The robot's own body is in the keyframe too, and the warp moves it.
+        pair = pair.hiding(zones.of_image(reference.view.size), zones.of_image(view.size))
+        pair = pair.hiding(None, zones.of_world(view, frame.pose, match.keyframe_id))
+        change = self._detector.judge(reference, pair, size_of(frame.image))
+        return (
+            Result(frame.stamp, Status.COMPARED, "", match, change, reference.image, frame.image),
+            Look.of(frame, view, match.keyframe_id, reference.view, pair, change),
+        )
+
+    def _load_reference(self, keyframe_id: int) -> "Reference":
+        keyframe = self._map.store.load(keyframe_id)
+        return self._detector.prepare(keyframe.image, View.of_frame(keyframe))

@@ -1,0 +1,128 @@
+"""One compared frame, reduced to what tracking needs. Pixels are those of its View."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+import cv2
+import numpy as np
+from scipy import ndimage
+
+from terdnet_ros.alignment.view import View
+from terdnet_ros.frames import Array, Change, Frame, resized
+
+if TYPE_CHECKING:
+    from terdnet_ros.detection.aligned_pair import AlignedPair  # It loads torch.
+
+_SMALLEST_PATCH = 10
+_SOLID_SHARE = 0.3  # Of a region, at which depth is taken to show the change too.
+_STEP = 1.15  # Neighbouring pixels whose depths differ by this factor belong to two things.
+_SQUARE = np.ones((3, 3), np.uint8)
+
+
+def depth_tolerance(depth: Array) -> Array:
+    return 0.1 + 0.05 * depth
+
+
+class Seen(NamedTuple):
+    """What a look shows at points of the map. Each has the shape of the points, less one axis."""
+
+    visible: Array  # In the image, compared, and not hidden.
+    label: Array  # Of the patch there, or 0.
+    score: Array
+    depth: Array  # The point's own.
+    on_surface: Array  # False where depth shows empty space.
+
+
+@dataclass(frozen=True, eq=False)
+class Look:
+    frame: Frame
+    keyframe_id: int
+    view: View
+    pair: "AlignedPair"
+    mask: Array  # At the live image's size.
+    scores: Array
+    valid: Array
+    labels: Array  # Patches of change, from 1.
+    depth: Array | None  # Of the nearer surface of the two visits.
+    nearer: Array  # 1 where depth shows something new, -1 where it shows something gone.
+
+    @classmethod
+    def of(
+        cls,
+        frame: Frame,
+        view: View,
+        keyframe_id: int,
+        keyframe: View,
+        pair: "AlignedPair",
+        change: Change,
+    ) -> "Look":
+        changed, valid = (
+            cv2.resize(mask, view.size, interpolation=cv2.INTER_AREA) > 127
+            for mask in (change.mask, change.valid)
+        )
+        scores = resized(change.mask / 255 if change.scores is None else change.scores, view.size)
+        now = None if view.nearness is None else 1 / view.nearness
+        then = _depth_then(keyframe, pair, frame.pose)
+        depth, nearer = then if now is None else now, np.zeros(changed.shape, np.int8)
+        if now is not None and then is not None:
+            depth = np.minimum(now, then)
+            nearer = (np.sign(then - now) * (np.abs(then - now) > depth_tolerance(depth))).astype(
+                "i1"
+            )
+            changed = _cut_to_solids(changed, depth, nearer != 0)
+        labels, _ = ndimage.label(changed)
+        return cls(
+            frame, keyframe_id, view, pair, change.mask, scores, valid, labels, depth, nearer
+        )
+
+    @property
+    def position(self) -> Array:
+        return self.frame.pose[:3, 3]
+
+    @cached_property
+    def areas(self) -> Array:
+        """By label."""
+        return np.bincount(self.labels.ravel()) * (np.arange(self.labels.max() + 1) > 0)
+
+    def patches(self) -> list[int]:
+        """The labels of those large enough to track, largest first."""
+        order = np.argsort(-self.areas, kind="stable")
+        return order[self.areas[order] >= _SMALLEST_PATCH].tolist()
+
+    def to_map(self, points: Array) -> Array:
+        return points @ self.frame.pose[:3, :3].T + self.position
+
+    def at(self, points: Array) -> Seen:
+        own = (points - self.position) @ self.frame.pose[:3, :3]
+        pixels = np.rint(self.view.lens.project(own)).astype(int)
+        inside = pixels.clip(0, np.subtract(self.view.size, 1))
+        where, depth = (inside[..., 1], inside[..., 0]), own[..., 2]
+        visible = np.all(pixels == inside, axis=-1) & self.valid[where]
+        on_surface = np.ones_like(visible)
+        if self.depth is not None:
+            # Twice, since another look sees another side of the same thing.
+            behind, tolerance = depth - self.depth[where], 2 * depth_tolerance(depth)
+            visible, on_surface = visible & (behind < tolerance), behind > -tolerance
+        return Seen(visible, self.labels[where] * visible, self.scores[where], depth, on_surface)
+
+
+def _depth_then(keyframe: View, pair: "AlignedPair", pose: Array) -> Array | None:
+    """The keyframe's depth, as the live camera would have measured it."""
+    if keyframe.nearness is None or keyframe.pose is None:
+        return None
+    points = keyframe.lens.rays / keyframe.nearness[..., None]
+    to_live_depth = np.linalg.solve(pose, keyframe.pose)[2]
+    depth = (points @ to_live_depth[:3] + to_live_depth[3]).astype(np.float32)
+    return pair.warp.to_keyframe.fetch(depth, cv2.INTER_NEAREST).clip(0.01)
+
+
+def _cut_to_solids(changed: Array, depth: Array, differs: Array) -> Array:
+    """Regions lose their shadows and their spill, and fall apart where one hides another."""
+    labels, _ = ndimage.label(changed)
+    is_solid = np.bincount(labels.ravel(), differs.ravel()) > _SOLID_SHARE * np.bincount(
+        labels.ravel()
+    )
+    smooth = depth < _STEP * cv2.erode(depth, _SQUARE)
+    solids = cv2.morphologyEx((changed & differs & smooth).view(np.uint8), cv2.MORPH_OPEN, _SQUARE)
+    return np.where(is_solid[labels], solids > 0, changed)

@@ -1,0 +1,113 @@
+"""An event, with the geometry that finds it again."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from terdnet_ros.events.evidence import Agreement, Evidence
+from terdnet_ros.events.look import Look
+from terdnet_ros.frames import Array, Event, Kind, Located, Vector
+from terdnet_ros.mapping.zones import Box
+
+_THINNEST = 0.05  # Metres.
+_KEPT_POINTS, _KEPT_VIEWPOINTS = 256, 64
+_VIEWPOINT_STEP = 0.2
+_FAMILIAR_METRES, _FAMILIAR_SHARE = 0.4, 0.15  # From a viewpoint; the share is of the range.
+_ROOM, _ROOM_METRES = 1.2, 0.2
+_REACH = 1.5  # Of the longest range from which it was seen.
+# By how much the range may be wrong, as a share of it.
+_RANGE_DOUBT = {Located.DEPTH: 0.0, Located.TRIANGULATED: 0.15, Located.GUESSED: 100.0}
+
+
+@dataclass(frozen=True, eq=False)
+class Shape:
+    points: Array  # (N, 3), on the surfaces that were seen.
+    gone: Array  # bool (N,): where depth shows that the surface is there no more.
+    centre: Vector
+    size: Vector
+
+    @classmethod
+    def of(cls, evidence: Evidence) -> "Shape":
+        if evidence.located is not Located.DEPTH:
+            return cls._of_silhouette(evidence)
+        surfaces, gone = [], []
+        for look, inside in ((s.look, s.inside) for s in evidence.sightings):
+            if look.depth is not None:
+                surfaces.append(look.to_map(look.view.lens.rays[inside] * look.depth[inside, None]))
+                gone.append(look.nearer[inside] < 0)
+        points = np.concatenate(surfaces)
+        low, high = np.percentile(points, [1, 99], axis=0)
+        kept = np.linspace(0, len(points) - 1, _KEPT_POINTS).astype(int)
+        size = np.maximum(high - low, _THINNEST)
+        return cls(points[kept], np.concatenate(gone)[kept], vector((low + high) / 2), vector(size))
+
+    @classmethod
+    def _of_silhouette(cls, evidence: Evidence) -> "Shape":
+        """It is taken to be as deep as it is wide."""
+        turn, points = evidence.sightings[-1].look.frame.pose[:3, :3], evidence.points
+        width, height, _ = np.maximum(evidence.extent, _THINNEST)
+        size = np.linalg.norm(turn * (width, height, width), axis=1)
+        return cls(points, np.zeros(len(points), bool), vector(points.mean(axis=0)), vector(size))
+
+
+@dataclass(frozen=True, eq=False)
+class Track:
+    event: Event
+    points: Array
+    gone: Array
+    viewpoints: Array  # (M, 3): from where it has been seen.
+    weight: float  # Of the evidence that its shape comes from.
+
+    @property
+    def reach(self) -> float:
+        """Metres from which it could show."""
+        return _REACH * float(np.linalg.norm(self.viewpoints - self.event.position, axis=1).max())
+
+    @property
+    def box(self) -> Box:
+        """With room for the errors of its place and of later poses."""
+        return Box(self.event.position, vector(_ROOM * np.array(self.event.size) + _ROOM_METRES))
+
+    @property
+    def obstacle(self) -> Array:
+        """The points that a robot should steer round."""
+        is_known = (
+            self.event.kind is not Kind.DISAPPEARED and self.event.located is not Located.GUESSED
+        )
+        return self.points[~self.gone & is_known]
+
+    def is_in_reach(self, position: Array) -> bool:
+        return math.dist(position, self.event.position) <= self.reach
+
+    def is_familiar(self, position: Array) -> bool:
+        """Whether it has been seen from about there, so that it would show if it still stood."""
+        limit = max(_FAMILIAR_METRES, _FAMILIAR_SHARE * math.dist(position, self.event.position))
+        return bool(np.linalg.norm(self.viewpoints - position, axis=1).min() <= limit)
+
+    def agreement_of(self, look: Look) -> Agreement:
+        solid = self.event.located is Located.DEPTH
+        return Agreement.of(look, self.points[None], np.zeros(1), solid=solid)
+
+    def mismatch(self, shape: Shape, evidence: Evidence) -> float:
+        """Under 1 if both are one thing."""
+        event, look = self.event, evidence.sightings[-1].look
+        own = _RANGE_DOUBT[event.located], np.subtract(event.position, event.camera_position)
+        other = _RANGE_DOUBT[evidence.located], np.subtract(shape.centre, look.position)
+        doubt, ray = own if own[0] >= other[0] else other
+        offset, distance = np.subtract(shape.centre, event.position), np.linalg.norm(ray)
+        along = offset @ ray / distance
+        offset -= ray / distance * np.clip(along, -doubt * distance, doubt * distance)
+        return float(np.linalg.norm(2 * offset / np.add(event.size, shape.size)))
+
+    def seen_from(self, positions: list[Array]) -> "Track":
+        viewpoints = self.viewpoints
+        for position in positions:
+            if np.linalg.norm(viewpoints - position, axis=1).min(initial=np.inf) > _VIEWPOINT_STEP:
+                viewpoints = np.vstack([viewpoints, position])
+        return replace(self, viewpoints=viewpoints[-_KEPT_VIEWPOINTS:])
+
+
+def vector(values: Array) -> Vector:
+    x, y, z = values.astype(float).round(3).tolist()
+    return x, y, z

@@ -1,0 +1,116 @@
+"""Parts of the image and of the world in which nothing counts as change."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+
+import cv2
+import numpy as np
+
+from terdnet_ros.alignment.view import View
+from terdnet_ros.errors import InputError
+from terdnet_ros.frames import Array, Vector
+from terdnet_ros.mapping.columns import pixels_from, png
+from terdnet_ros.mapping.store import KeyframeStore
+
+_MASK_SIDE = 500
+_IN_FRONT = 0.9  # A surface at less than this share of a box's distance hides the box.
+
+
+@dataclass(frozen=True)
+class Box:
+    """Along the map frame's axes, in metres."""
+
+    centre: Vector
+    size: Vector
+    # The box of an accepted change holds only this near, and only up to this keyframe.
+    reach: float | None = None
+    last_keyframe: int | None = None
+
+    def __post_init__(self) -> None:
+        if not (np.isfinite([self.centre, self.size]).all() and min(self.size) > 0):
+            raise InputError("A box needs a finite centre, and a size above 0 on each axis.")
+
+    @classmethod
+    def of(cls, numbers: Sequence[float]) -> "Box":
+        if len(numbers) != 6:
+            raise InputError("A box is six numbers: its centre's x, y and z, then its size.")
+        x, y, z, *size = map(float, numbers)
+        return cls((x, y, z), (size[0], size[1], size[2]))
+
+    def holds(self, points: Array) -> Array:
+        return np.all(np.abs(points - self.centre) <= np.divide(self.size, 2), axis=-1)
+
+    def is_in_reach(self, pose: Array) -> bool:
+        return self.reach is None or bool(np.linalg.norm(pose[:3, 3] - self.centre) <= self.reach)
+
+    def seen_in(self, view: View, pose: Array) -> Array:
+        """True on each pixel whose ray meets the box, unless depth shows something before it."""
+        rays = view.lens.rays @ pose[:3, :3].T.astype(np.float32)
+        rays[rays == 0] = 1e-9
+        low, high = (
+            (self.centre - pose[:3, 3] + side * np.array(self.size)).astype(np.float32) / rays
+            for side in (-0.5, 0.5)
+        )
+        enters, leaves = np.minimum(low, high).max(axis=2), np.maximum(low, high).min(axis=2)
+        meets = (enters <= leaves) & (leaves > 0)
+        return meets if view.nearness is None else meets & (_IN_FRONT * enters * view.nearness <= 1)
+
+
+def rectangle_mask(shares: Sequence[float]) -> Array:
+    left, top, right, bottom = shares if len(shares) == 4 else (0, 0, 0, 0)
+    if not (0 <= left < right <= 1 and 0 <= top < bottom <= 1):
+        raise InputError("A rectangle is left, top, right and bottom, as shares from 0 to 1.")
+    mask = np.zeros((_MASK_SIDE, _MASK_SIDE), bool)
+    x, y = (
+        np.s_[int(a * _MASK_SIDE) : int(np.ceil(b * _MASK_SIDE))]
+        for a, b in ((left, right), (top, bottom))
+    )
+    mask[y, x] = True
+    return mask
+
+
+class Zones:
+    """Those of one map, by id."""
+
+    def __init__(self, store: KeyframeStore) -> None:
+        self.boxes: dict[int, Box] = {}
+        self.masks: dict[int, Array] = {}
+        rows = store.db.rows("SELECT id, box, mask FROM zones WHERE retired_by IS NULL")
+        with store.db.explained("read a zone of"):
+            for zone_id, box, mask in rows:
+                if box is None:
+                    self.masks[zone_id] = pixels_from(mask)
+                else:
+                    self.boxes[zone_id] = Box(**json.loads(box))
+
+    def of_image(self, size: tuple[int, int]) -> Array | None:
+        masks = [
+            cv2.resize(mask, size, interpolation=cv2.INTER_AREA) for mask in self.masks.values()
+        ]
+        return np.any(masks, axis=0) if masks else None
+
+    def of_world(self, view: View, pose: Array, keyframe_id: int) -> Array | None:
+        seen = [
+            box.seen_in(view, pose)
+            for box in self.boxes.values()
+            if box.is_in_reach(pose) and keyframe_id <= (box.last_keyframe or keyframe_id)
+        ]
+        return np.any(seen, axis=0) if seen else None
+
+
+def add_zone(store: KeyframeStore, zone: Box | Array, edit: int) -> int:
+    """A box of the world, or a bool mask of the image at any size."""
+    row = (
+        (json.dumps(asdict(zone)), None)
+        if isinstance(zone, Box)
+        else (None, png(np.uint8(255) * zone))
+    )
+    return store.db.write("INSERT INTO zones VALUES (NULL, ?, ?, ?, NULL)", *row, edit)
+
+
+def retire_zone(store: KeyframeStore, zone_id: int, edit: int) -> None:
+    zones = Zones(store)
+    if zone_id not in (known := [*zones.boxes, *zones.masks]):
+        raise InputError(f"The map has no zone {zone_id}. Its zones: {sorted(known) or 'none'}.")
+    store.db.write("UPDATE zones SET retired_by = ? WHERE id = ?", edit, zone_id)

@@ -1,0 +1,16 @@
+"""Serving callbacks while waiting for something."""
+
+import time
+from collections.abc import Callable
+
+from rclpy.executors import Executor
+
+
+def spin_until(executor: Executor, condition: Callable[[], object], seconds: float) -> bool:
+    """Whether the condition came true in time."""
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            return False
+        executor.spin_once(timeout_sec=0.05)
+    return True

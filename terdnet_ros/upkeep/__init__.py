@@ -1,0 +1,1 @@
+"""Edits that a user makes to a map, by command or by service."""

@@ -1,0 +1,97 @@
+from contextlib import closing
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.spatial.transform import Rotation
+
+from samples import at, noise, pose, poses
+from terdnet_ros.config import Config
+from terdnet_ros.errors import InputError
+from terdnet_ros.mapping.store import KeyframeStore
+from terdnet_ros.sources.image_files import write_image
+from terdnet_ros.sources.pose_files import read_intrinsics, read_poses
+
+
+def tum(seconds, matrix):
+    return " ".join(
+        map(str, [seconds, *matrix[:3, 3], *Rotation.from_matrix(matrix[:3, :3]).as_quat()])
+    )
+
+
+def kitti(matrix):
+    return " ".join(f"{value:e}" for value in matrix[:3].ravel())
+
+
+def parsed(read, text):
+    with TemporaryDirectory() as folder:
+        (path := Path(folder, "file.txt")).write_bytes(text.encode())
+        return read(path)
+
+
+def keyframes():
+    with closing(KeyframeStore(Config().map_path)) as store:
+        return [store.load(i) for i in store.poses()[0]]
+
+
+@given(
+    st.lists(poses, min_size=1, max_size=3),
+    st.sampled_from([" ", "\t", ", "]),
+    st.sampled_from(["\n", "\r\n", "\n\n"]),
+)
+def test_poses_come_back_however_they_are_saved(matrices, between, ending):
+    for lines in ([tum(i, m) for i, m in enumerate(matrices)], map(kitti, matrices)):
+        text = "\ufeff# poses" + ending + ending.join(line.replace(" ", between) for line in lines)
+        samples, _ = parsed(read_poses, text)
+        np.testing.assert_allclose([sample.matrix() for sample in samples], matrices, atol=1e-5)
+
+
+@given(st.lists(st.sampled_from(["1", "0", "-2e400", "nan", "x", "\n", "#", "P0:"]), max_size=26))
+def test_any_text_gives_numbers_or_names_its_file(words):
+    for read in (read_poses, read_intrinsics):
+        try:
+            assert len(parsed(read, " ".join(words))) in (2, 3)
+        except InputError as error:
+            assert "file.txt" in str(error)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "500 510 32 24",
+        "500 0 32\n0 510 24\n0 0 1",
+        "P0: 500 0 32 0 0 510 24 0 0 0 1 0\nTr: " + "1 " * 12,
+    ],
+)
+def test_intrinsics_in_each_form(text):
+    assert parsed(read_intrinsics, text).tolist() == [[500, 0, 32], [0, 510, 24], [0, 0, 1]]
+
+
+def test_a_tum_folder_gets_poses_at_the_times_in_its_names(terdnet, tmp_path):
+    start = 1305031102
+    for name in ("02.250000", "02.750000", "09.000000"):
+        write_image(tmp_path / "rgb" / f"{start // 100}{name}.png", noise())
+    lines = [tum(start + i / 2, pose(i / 2)) for i in range(3)]
+    (tmp_path / "groundtruth.txt").write_text("\n".join(lines))
+    status, printed = terdnet("map", "build", tmp_path)
+    assert (status, "no pose: 1 frames" in printed) == (0, True)
+    assert [k.stamp - start * at(1) for k in keyframes()] == [at(0.25), at(0.75)]
+    assert [k.pose[0, 3] for k in keyframes()] == pytest.approx([0.25, 0.75])
+
+
+def test_a_kitti_folder_pairs_images_and_lines_in_order_of_number(terdnet, tmp_path):
+    for number in (2, 10):
+        write_image(tmp_path / "shots" / f"img{number}.jpg", noise() // number)
+    (tmp_path / "k.txt").write_text("50 50 32 24")
+    (tmp_path / "own.txt").write_text(kitti(pose(0)))
+    command = ["map", "build", tmp_path / "shots", "--intrinsics", tmp_path / "k.txt"]
+    assert "give --poses" in terdnet(*command)[1]
+    assert "1 poses for 2 images" in terdnet(*command, "--poses", tmp_path / "own.txt")[1]
+    (tmp_path / "own.txt").write_text(f"{kitti(pose(0))}\n{kitti(pose(3))}")
+    assert terdnet(*command, "--poses", tmp_path / "own.txt")[0] == 0
+    first, second = keyframes()
+    assert (second.pose[0, 3], second.camera.K[0, 0]) == (3, 50)
+    assert first.image.mean() > 2 * second.image.mean()
