@@ -12,6 +12,8 @@ from terdnet_ros.frames import NANOSECONDS, Array, Frame, size_of
 from terdnet_ros.simulation.textures import carton_face
 from terdnet_ros.sources.route_bag import RouteBag
 
+_PERIOD = NANOSECONDS // 3  # Of every tenth frame, at 30 Hz.
+
 
 def carton_in_front_of(pose: Array, distance: float, side: float, pixels: int) -> Array:
     """4x3, from a pixel of the carton's face to its point in the room."""
@@ -35,17 +37,24 @@ def paste(frame: Frame, K: Array, face: Array, placement: Array) -> Array:
     return mask
 
 
-def main(route: Path, out: Path, anchor: int = 0, distance: float = 1.2, side: float = 0.3) -> None:
+def main(
+    route: Path,
+    out: Path,
+    anchor: int = 0,
+    distance: float = 1.2,
+    side: float = 0.3,
+    unchanged: bool = False,
+) -> None:
     """The carton stands `distance` metres in front of frame number `anchor` of the folder."""
     frames = read_route(route)
     face = carton_face(np.random.default_rng(0), (170, 125, 80))
     placement = carton_in_front_of(frames[anchor].pose, distance, side, len(face))
     with RouteBag(out) as bag:
-        for tick, frame in enumerate([*frames[::2], *frames[1::2]], start=1):
+        for tick, frame in enumerate([*frames[::2], *frames[1::2]]):
             truth = np.zeros(frame.image.shape[:2], np.uint8)
-            if frame.camera is not None and tick > len(frames[::2]):
+            if frame.camera is not None and tick >= len(frames[::2]) and not unchanged:
                 truth = paste(frame, frame.camera.K, face, placement)
-            bag.add(replace(frame, stamp=tick * NANOSECONDS), truth)
+            bag.add(replace(frame, stamp=NANOSECONDS + tick * _PERIOD), truth)
 
 
 if __name__ == "__main__":

@@ -9,26 +9,32 @@ from terdnet_ros.frames import NANOSECONDS, Array, Located
 
 _FEWEST_LOOKS = 3
 _SUPPORT_FOR_A_REFUTAL = 3
+_EARLIER_REFUTALS = 2
 _TRIANGULATING_IOU = 0.65
-_STILL, _CLEARANCE = 0.15, 0.5  # Metres.
+_STILL, _CLEARANCE = 0.15, 0.4  # Metres.
 _SHORTEST_PERSON, _TALLEST_PERSON = 1.2, 2.3
+_TALL, _TALL_LOOKS = 1.3, 5
 _SLENDER = 0.5  # Mean width over height.
 _AFLOAT = 0.25  # Of the camera's height.
 # Between neighbouring keyframes, a passer-by of the mapping lap has hardly moved.
 KEYFRAMES_APART = 2
 
 
-def lasts(stamps: Sequence[int], seconds: float) -> bool:
-    return len(stamps) >= _FEWEST_LOOKS and stamps[-1] - stamps[0] >= seconds * NANOSECONDS
+def lasts(stamps: Sequence[int], seconds: float, looks: int = _FEWEST_LOOKS) -> bool:
+    return len(stamps) >= looks and stamps[-1] - stamps[0] >= seconds * NANOSECONDS
 
 
 def is_convincing(evidence: Evidence, seconds: float) -> bool:
     stamps = [sighting.look.frame.stamp for sighting in evidence.sightings]
     # What is tall enough to be a person must stay twice as long, and alone all that time.
-    alone = 2 * seconds if evidence.extent[1] > _SHORTEST_PERSON else seconds / 2
-    if not (lasts(stamps, alone) and lasts(evidence.stamps, seconds)):
+    if evidence.extent[1] > _TALL and not lasts(stamps, 2 * seconds, _TALL_LOOKS):
         return False
-    if len(stamps) < _SUPPORT_FOR_A_REFUTAL * evidence.refuted:
+    if not (lasts(stamps, seconds / 2) and lasts(evidence.stamps, seconds)):
+        return False
+    # It may have been too far off to notice, or not yet there, so earlier refutals count less.
+    since = sum(stamp > stamps[0] for stamp in evidence.refuted)
+    refutals = since + min(len(evidence.refuted) - since, _EARLIER_REFUTALS)
+    if len(stamps) < _SUPPORT_FOR_A_REFUTAL * refutals:
         return False
     path = np.array([sighting.look.position for sighting in evidence.sightings])
     lately = max((i for i in range(len(stamps)) if lasts(stamps[i:], seconds)), default=0)

@@ -50,7 +50,7 @@ class Evidence:
     located: Located
     sightings: list[Sighting]  # Oldest first. The last is the patch itself.
     stamps: list[int]  # Of those, and of the looks in which it is part of a larger patch.
-    refuted: int  # Looks that show no change there.
+    refuted: list[int]  # The stamps of the looks that show no change there.
     weight: float  # The summed IoU.
 
     @property
@@ -134,7 +134,7 @@ def weigh(patch: Sighting, earlier: Sequence[Look]) -> Evidence:
             *(o.frame.stamp for o, a in zip(earlier, agreements, strict=True) if a.allows[best]),
             look.frame.stamp,
         ],
-        sum(bool(agreement.refutes[best]) for agreement in agreements),
+        [o.frame.stamp for o, a in zip(earlier, agreements, strict=True) if a.refutes[best]],
         float(sum(agreement.iou[best] for _, agreement in supporting)),
     )
 

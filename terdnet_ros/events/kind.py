@@ -23,11 +23,21 @@ def kind_of(sightings: Sequence[Sighting]) -> Kind:
     return Kind.APPEARED if lean > 1 else Kind.DISAPPEARED if lean < -1 else Kind.CHANGED
 
 
-def _stands_out_more_now(sighting: Sighting) -> float:
-    """Where the thing is absent, the background runs on through its outline."""
+def colour_of(sighting: Sighting, kind: Kind) -> Array:
+    """The thing's mean RGB over the whole image's, which the light changes little."""
+    image = sighting.look.pair.before if kind is Kind.DISAPPEARED else sighting.look.pair.after
+    return np.add(cv2.mean(image, _in_keyframe(sighting))[:3], 1) / np.add(cv2.mean(image)[:3], 1)
+
+
+def _in_keyframe(sighting: Sighting) -> Array:
     pair = sighting.look.pair
     lookup = pair.warp.to_live.resized(size_of(pair.before), sighting.look.view.size)
-    inside = (lookup.fetch(np.uint8(255) * sighting.inside) > 127).view(np.uint8)
+    return (lookup.fetch(np.uint8(255) * sighting.inside) > 127).view(np.uint8)
+
+
+def _stands_out_more_now(sighting: Sighting) -> float:
+    """Where the thing is absent, the background runs on through its outline."""
+    pair, inside = sighting.look.pair, _in_keyframe(sighting)
     ring = cv2.dilate(inside, _RING) - inside
     return _unlikeness(pair.after, inside, ring) - _unlikeness(pair.before, inside, ring)
 

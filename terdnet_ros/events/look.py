@@ -6,18 +6,15 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import cv2
 import numpy as np
-from scipy import ndimage
 
 from terdnet_ros.alignment.view import View
+from terdnet_ros.events.patches import cut_at_necks, cut_by_depth
 from terdnet_ros.frames import Array, Change, Frame, resized
 
 if TYPE_CHECKING:
     from terdnet_ros.detection.aligned_pair import AlignedPair  # It loads torch.
 
 _SMALLEST_PATCH = 10
-_SOLID_SHARE = 0.3  # Of a region, at which depth is taken to show the change too.
-_STEP = 1.15  # Neighbouring pixels whose depths differ by this factor belong to two things.
-_SQUARE = np.ones((3, 3), np.uint8)
 
 
 def depth_tolerance(depth: Array) -> Array:
@@ -70,8 +67,9 @@ class Look:
             nearer = (np.sign(then - now) * (np.abs(then - now) > depth_tolerance(depth))).astype(
                 "i1"
             )
-            changed = _cut_to_solids(changed, depth, nearer != 0)
-        labels, _ = ndimage.label(changed)
+        labels = (
+            cut_at_necks(changed) if depth is None else cut_by_depth(changed, depth, nearer != 0)
+        )
         return cls(
             frame, keyframe_id, view, pair, change.mask, scores, valid, labels, depth, nearer
         )
@@ -115,14 +113,3 @@ def _depth_then(keyframe: View, pair: "AlignedPair", pose: Array) -> Array | Non
     to_live_depth = np.linalg.solve(pose, keyframe.pose)[2]
     depth = (points @ to_live_depth[:3] + to_live_depth[3]).astype(np.float32)
     return pair.warp.to_keyframe.fetch(depth, cv2.INTER_NEAREST).clip(0.01)
-
-
-def _cut_to_solids(changed: Array, depth: Array, differs: Array) -> Array:
-    """Regions lose their shadows and their spill, and fall apart where one hides another."""
-    labels, _ = ndimage.label(changed)
-    is_solid = np.bincount(labels.ravel(), differs.ravel()) > _SOLID_SHARE * np.bincount(
-        labels.ravel()
-    )
-    smooth = depth < _STEP * cv2.erode(depth, _SQUARE)
-    solids = cv2.morphologyEx((changed & differs & smooth).view(np.uint8), cv2.MORPH_OPEN, _SQUARE)
-    return np.where(is_solid[labels], solids > 0, changed)

@@ -7,8 +7,8 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from terdnet_ros.events.evidence import Evidence, Sighting
-from terdnet_ros.events.kind import kind_of
-from terdnet_ros.events.track import Shape, vector
+from terdnet_ros.events.kind import colour_of, kind_of
+from terdnet_ros.events.track import Shape, Track, vector
 from terdnet_ros.frames import Array, Event, Region, State, resized, size_of
 from terdnet_ros.mapping.columns import jpeg
 
@@ -17,19 +17,19 @@ _SMALLEST_CROP, _LARGEST_CROP = 160, 480  # Pixels.
 _VOTERS = 8
 
 
-def portray(evidence: Evidence, shape: Shape, keyframe_image: Callable[[int], Array]) -> Event:
-    """The event has no id yet."""
+def portray(evidence: Evidence, shape: Shape, keyframe_image: Callable[[int], Array]) -> Track:
+    """Its event has no id yet."""
     sightings = evidence.sightings
     ranked = sorted(sightings, key=lambda s: (s.is_whole, s.look.areas[s.label]), reverse=True)
     look, region = ranked[0].look, _region_of(ranked[0])
     frame, keyframe = look.frame, keyframe_image(look.keyframe_id)
     lookup = look.pair.warp.to_keyframe.resized(size_of(frame.image), size_of(keyframe))
-    return Event(
+    event = Event(
         id=0,
         state=State.OPEN,
         kind=kind_of(ranked[:_VOTERS]),
         confidence=round(
-            region.confidence * len(sightings) / (len(sightings) + evidence.refuted + 1), 3
+            region.confidence * len(sightings) / (len(sightings) + len(evidence.refuted) + 1), 3
         ),
         first_seen=sightings[0].look.frame.stamp,
         confirmed=sightings[-1].look.frame.stamp,
@@ -48,6 +48,9 @@ def portray(evidence: Evidence, shape: Shape, keyframe_image: Callable[[int], Ar
         before=_crop(lookup.fetch(keyframe), region),
         after=_crop(frame.image, region),
     )
+    colour, unseen = colour_of(ranked[0], event.kind), np.empty((0, 3))
+    track = Track(event, shape.points, shape.gone, unseen, evidence.worth, colour)
+    return track.seen_from([sighting.look.position for sighting in sightings])
 
 
 def _region_of(sighting: Sighting) -> Region:

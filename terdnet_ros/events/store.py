@@ -147,6 +147,7 @@ def _columns(track: Track) -> tuple[Any, ...]:
         "gone": np.flatnonzero(track.gone).tolist(),
         "viewpoints": track.viewpoints.round(3).tolist(),
         "weight": track.weight,
+        "colour": track.colour.round(3).tolist(),
     }
     return event.state.value, json.dumps(facts), event.before, event.after, json.dumps(geometry)
 
@@ -169,4 +170,5 @@ def _track(
         np.isin(np.arange(len(shape["points"])), shape["gone"]),
         np.array(shape["viewpoints"]),
         shape["weight"],
+        np.array(shape["colour"]),
     )

@@ -15,6 +15,9 @@ _KEPT_POINTS, _KEPT_VIEWPOINTS = 256, 64
 _VIEWPOINT_STEP = 0.2
 _FAMILIAR_METRES, _FAMILIAR_SHARE = 0.4, 0.15  # From a viewpoint; the share is of the range.
 _ROOM, _ROOM_METRES = 1.2, 0.2
+_LONGEST_MOVE = 1.0  # Metres. After a longer one, its two ends are two events.
+_SIZE_DOUBT, _SHADE_DOUBT, _HUE_DOUBT = 0.3, 0.5, 0.2  # Logarithms of ratios.
+_FINAL = 1e9
 _REACH = 1.5  # Of the longest range from which it was seen.
 # By how much the range may be wrong, as a share of it.
 _RANGE_DOUBT = {Located.DEPTH: 0.0, Located.TRIANGULATED: 0.15, Located.GUESSED: 100.0}
@@ -58,6 +61,7 @@ class Track:
     gone: Array
     viewpoints: Array  # (M, 3): from where it has been seen.
     weight: float  # Of the evidence that its shape comes from.
+    colour: Array
 
     @property
     def reach(self) -> float:
@@ -99,6 +103,40 @@ class Track:
         along = offset @ ray / distance
         offset -= ray / distance * np.clip(along, -doubt * distance, doubt * distance)
         return float(np.linalg.norm(2 * offset / np.add(event.size, shape.size)))
+
+    def is_other_end_of(self, other: "Track") -> bool:
+        """Whether one thing has moved between the two, which are near each other and alike."""
+        own, its = self.event, other.event
+        likeness = np.log(self.colour / other.colour)
+        return bool(
+            {own.kind, its.kind} == {Kind.APPEARED, Kind.DISAPPEARED}
+            and math.dist(own.position, its.position) <= _LONGEST_MOVE
+            and abs(np.log(max(own.size) / max(its.size))) < _SIZE_DOUBT
+            and abs(likeness.mean()) < _SHADE_DOUBT
+            and np.ptp(likeness) < _HUE_DOUBT
+        )
+
+    def joined_with(self, other: "Track") -> "Track":
+        """Its shape is final, since later evidence would show only one end."""
+        ends = (self, other)
+        corners = [
+            np.add(t.event.position, np.multiply(s, t.event.size))
+            for t in ends
+            for s in (-0.5, 0.5)
+        ]
+        low, high = np.min(corners, axis=0), np.max(corners, axis=0)
+        return replace(
+            self.seen_from(list(other.viewpoints)),
+            event=replace(
+                self.event,
+                kind=Kind.CHANGED,
+                position=vector((low + high) / 2),
+                size=vector(high - low),
+            ),
+            points=np.concatenate([end.points for end in ends]),
+            gone=np.concatenate([end.gone | (end.event.kind is Kind.DISAPPEARED) for end in ends]),
+            weight=_FINAL,
+        )
 
     def seen_from(self, positions: list[Array]) -> "Track":
         viewpoints = self.viewpoints

@@ -58,7 +58,7 @@ class Tracker:
         """`look_again` compares the same frame with a keyframe from another moment, if it can."""
         if not self._takes_up(look.frame.stamp):
             return News()
-        raised = []
+        raised: list[Event] = []
         for label in look.patches()[:_PATCHES]:
             evidence = weigh(Sighting(look, label), self._looks)
             if not is_convincing(evidence, self.config.confirm_time):
@@ -67,7 +67,7 @@ class Tracker:
             if known := self._same_thing(shape, evidence):
                 self._follow(known, shape, evidence)
             elif not (rests_on_one_moment(evidence) and self._is_denied(evidence, look_again)):
-                raised.append(self._raise(shape, evidence))
+                raised += self._raise(shape, evidence)
         self._looks.append(look)
         self._last_sightings = {
             i: s for i, s in self._last_sightings.items() if s.look in self._looks
@@ -111,29 +111,33 @@ class Tracker:
         seen = witness.at(evidence.points)
         return bool(np.mean(seen.visible & (seen.label == 0)) > 0.5)
 
-    def _raise(self, shape: Shape, evidence: Evidence) -> Event:
-        event = portray(evidence, shape, self._keyframe_image)
-        track = Track(event, shape.points, shape.gone, np.empty((0, 3)), evidence.worth)
-        track = self._store.add(track.seen_from([s.look.position for s in evidence.sightings]))
+    def _raise(self, shape: Shape, evidence: Evidence) -> list[Event]:
+        """None, if it is the other end of a move."""
+        track = portray(evidence, shape, self._keyframe_image)
+        if other := next(filter(track.is_other_end_of, self.tracks.values()), None):
+            track = other.joined_with(track)
+            self._store.update(track)
+        else:
+            track = self._store.add(track)
         self.tracks[track.event.id] = track
         self._last_sightings[track.event.id] = evidence.sightings[-1]
         for sighting in evidence.sightings:
             self._keep_snapshot(track, sighting.look)
-        return track.event
+        return [] if other else [track.event]
 
     def _follow(self, track: Track, shape: Shape, evidence: Evidence) -> None:
         old, look = track.event, evidence.sightings[-1].look
-        if (_PRECISION[evidence.located], evidence.worth) > (
-            _PRECISION[old.located],
-            track.weight,
-        ):
-            event = portray(evidence, shape, self._keyframe_image)
-            event = replace(event, id=old.id, first_seen=old.first_seen, confirmed=old.confirmed)
-            track = replace(
-                track, event=event, points=shape.points, gone=shape.gone, weight=evidence.worth
-            )
-        track = replace(track, event=replace(track.event, last_seen=look.frame.stamp))
-        self.tracks[old.id] = track.seen_from([look.position])
+        if (_PRECISION[evidence.located], evidence.worth) > (_PRECISION[old.located], track.weight):
+            better = portray(evidence, shape, self._keyframe_image)
+            track = replace(better, viewpoints=track.viewpoints)
+        kept = replace(
+            track.event,
+            id=old.id,
+            first_seen=old.first_seen,
+            confirmed=old.confirmed,
+            last_seen=look.frame.stamp,
+        )
+        self.tracks[old.id] = replace(track, event=kept).seen_from([look.position])
         self._store.update(self.tracks[old.id])
         self._last_sightings[old.id] = evidence.sightings[-1]
 

@@ -1,0 +1,88 @@
+"""Scores events over simulated routes, changed and unchanged, with depth and without."""
+
+import json
+from contextlib import closing
+from itertools import islice, product
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+
+import typer
+
+from revisit import LapEngine, record
+from terdnet_ros.cli.output import print_table, progress
+from terdnet_ros.config import Config, ModelConfig
+from terdnet_ros.detection.detector import Detector
+from terdnet_ros.evaluation.event_scores import EventScores, TrueObjects
+from terdnet_ros.frames import Frame
+from terdnet_ros.patrol import Patrol
+from terdnet_ros.simulation.plan import RoutePlan
+from terdnet_ros.simulation.route import Route
+from terdnet_ros.sources.recording import open_recording
+
+_PLAN = {"step": 0.25, "offset": 0.2, "turn": 5, "passers_by": 2}
+_CHANGES = {"changed": {}, "unchanged": {"added": 0, "removed": 0, "moved": 0}}
+_DEPTH_TOPICS = {"with depth": "", "without": "none"}
+
+
+def main(
+    work: Path,
+    model: str = ModelConfig().model,
+    first_seed: int = 200,
+    routes: int = 10,
+    lighting: str = "evening",
+    every: int = 1,
+) -> None:
+    """The rendered bags are kept in WORK. --every 2 compares only every second frame."""
+    engine = LapEngine.load(ModelConfig(model=model))
+    scores: dict[tuple[str, str], list[EventScores]] = {
+        key: [] for key in product(_DEPTH_TOPICS, _CHANGES)
+    }
+    for seed, kind in progress(
+        list(product(range(first_seed, first_seed + routes), _CHANGES)), "Driving"
+    ):
+        bag = work / f"{kind}_{lighting}_{seed}"
+        if not (bag / "truth.json").exists():
+            plan = RoutePlan.model_validate(
+                {"seed": seed, "lighting": lighting, **_PLAN, **_CHANGES[kind]}
+            )
+            with closing(Route(plan)) as route:
+                route.write(bag, iter)
+        for name, topic in _DEPTH_TOPICS.items():
+            scores[name, kind].append(_score(bag, Config(depth_topic=topic), engine, every))
+    rows = [
+        _row(name, scores[name, "changed"], scores[name, "unchanged"]) for name in _DEPTH_TOPICS
+    ]
+    print_table(("", "found", "true events", "false", "false, unchanged", "median error, m"), rows)
+
+
+def _score(bag: Path, config: Config, engine: LapEngine, every: int) -> EventScores:
+    split = json.loads((bag / "truth.json").read_text())["second_lap_starts"]
+    with TemporaryDirectory() as folder:
+        with open_recording(bag, config, (0, split)) as first:
+            record(Path(folder), (frame for frame in first.frames if isinstance(frame, Frame)))
+        own = Config(map_path=Path(folder), mode="detect")
+        with (
+            open_recording(bag, config, (split, None)) as second,
+            Patrol(own, Detector(own, engine)) as patrol,
+        ):
+            for frame in islice(second.frames, 0, None, every):
+                if isinstance(frame, Frame):
+                    patrol.process(frame)
+            return TrueObjects(bag / "truth.json").score(patrol.events.events())
+
+
+def _row(name: str, changed: list[EventScores], unchanged: list[EventScores]) -> tuple[object, ...]:
+    errors = [error for scores in changed for error in scores.errors]
+    return (
+        name,
+        f"{sum(s.found for s in changed)} of {sum(s.objects for s in changed)}",
+        len(errors),
+        sum(scores.false_events for scores in changed),
+        sum(scores.false_events for scores in unchanged),
+        f"{median(errors):.2f}" if errors else None,
+    )
+
+
+if __name__ == "__main__":
+    typer.run(main)
