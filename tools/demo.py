@@ -17,8 +17,9 @@ from rig import Rig, isolate_dds, node_command, running
 from terdnet_ros.cli.output import progress
 from terdnet_ros.config import ModelConfig
 from terdnet_ros.evaluation.metrics import Counts, score
-from terdnet_ros.frames import NANOSECONDS, Array, Status
+from terdnet_ros.frames import Array, Status
 from terdnet_ros.models.weights import load_model
+from terdnet_ros.msg import Event
 from terdnet_ros.sources.bag import Bag
 from terdnet_ros.sources.image_files import write_image
 from terdnet_ros.sources.messages import decode_image, stamp_of
@@ -36,13 +37,13 @@ class Outcome:
     counts: Counts
 
 
-def replay(rig: Rig, path: Path, start: int = 0, stop: int | None = None) -> Iterator[Outcome]:
+def replay(rig: Rig, path: Path) -> Iterator[Outcome]:
     """Each image waits for the last one's result, so a slow machine gets the same score."""
     with Bag(path) as bag:
         rig.connect({name: bag.types[name] for name in ("/tf_static", "/tf", CAMERA_INFO, IMAGE)})
         truths = {stamp_of(mask): mask for _, _, mask in bag.messages([TRUTH])}
         rig.publish("/tf_static", bag.first("/tf_static"))
-        for topic, _, message in bag.messages(["/tf", CAMERA_INFO, IMAGE], start, stop):
+        for topic, _, message in bag.messages(["/tf", CAMERA_INFO, IMAGE]):
             if topic != IMAGE:
                 rig.publish(topic, message)
                 continue
@@ -86,21 +87,17 @@ def main(
     bag: Path = DEMO_BAG,
     out: Path = Path("out/demo"),
     model: str = ModelConfig().model,
-    restart_at: float = 0,
 ) -> None:
-    """With --restart-at, the node runs in mode map up to that bag time, then in mode detect."""
     load_model(model)  # The first run downloads SAM here, where no time limit applies.
     isolate_dds()
-    split = round(restart_at * NANOSECONDS)
-    runs = [("map", 0, split), ("detect", split, None)] if split else [("auto", 0, None)]
-    outcomes: list[Outcome] = []
-    with TemporaryDirectory() as folder:
-        for mode, start, stop in runs:
-            command = node_command(image_topic=IMAGE, map_path=folder, model=model, mode=mode)
-            with running(command) as rig:
-                rig.listen("/scd/keyframe", Image)
-                outcomes += progress(replay(rig, bag, start, stop), "Replaying")
-                rig.diagnostics()  # Lets the last keyframe image arrive.
+    with (
+        TemporaryDirectory() as folder,
+        running(node_command(image_topic=IMAGE, map_path=folder, model=model)) as rig,
+    ):
+        rig.listen("/scd/keyframe", Image)
+        rig.listen("/scd/events", Event)
+        outcomes = list(progress(replay(rig, bag), "Replaying"))
+        rig.diagnostics()  # Lets the last keyframe image arrive.
     compared = [outcome for outcome in outcomes if outcome.result.status == Status.COMPARED]
     for status, count in Counter(outcome.result.status for outcome in outcomes).items():
         print(f"{status}: {count} frames")
@@ -110,6 +107,8 @@ def main(
     wrong = sum(c.false_alarms for c in counts) / sum(c.total for c in counts)
     print(f"{scores.compared:.0f}% of pixels compared, {wrong:.2%} wrongly flagged")
     print(f"median latency {median(outcome.result.latency for outcome in compared):.2f} s")
+    for event in rig.heard["/scd/events"]:
+        print(f"event {event.id}: {event.kind} at ({event.position.x:.1f}, {event.position.y:.1f})")
     write_image(out / "result.png", picture(rig, compared))
     print(f"Before, after and mask: {out / 'result.png'}")
 

@@ -4,8 +4,10 @@ from pathlib import Path
 
 import numpy as np
 
-from terdnet_ros.frames import Camera, Frame, size_of
+from terdnet_ros.frames import NANOSECONDS, Camera, Frame, size_of
 from terdnet_ros.sources.image_files import find_images, read_rgb
+
+_PERIOD = NANOSECONDS // 6  # The kitchen has every fifth frame, at 30 Hz.
 
 
 def read_route(folder: Path) -> list[Frame]:
@@ -19,6 +21,6 @@ def read_route(folder: Path) -> list[Frame]:
         poses = [np.loadtxt(folder / f"{path.name.split('.')[0]}.pose.txt") for path in paths]
     images = [read_rgb(path) for path in paths]
     return [
-        Frame(index, image, pose, Camera(*size_of(image), K))
+        Frame(index * _PERIOD, image, pose, Camera(*size_of(image), K))
         for index, (image, pose) in enumerate(zip(images, poses, strict=True))
     ]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
@@ -21,6 +22,7 @@ _SIZE = (128, 96)
 _SMALLEST_PATCH = 10
 _LINK = np.ones((9, 9), np.uint8)
 _FEWEST_FRAMES = 3
+_CORNERS = np.array(list(product((-0.5, 0.5), repeat=3)))
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ class EventScores:
     found: int
     true_events: int  # Duplicates included.
     false_events: int
-    errors: list[float] = field(default_factory=list)  # Metres, of each true event.
+    errors: list[float] = field(default_factory=list)  # Metres, if the objects are listed.
 
     def summary(self, metres: float) -> dict[str, float | None]:
         def ratio(part: float, whole: float) -> float | None:
@@ -40,7 +42,7 @@ class EventScores:
             "false_events": self.false_events,
             "precision": ratio(100 * self.true_events, self.true_events + self.false_events),
             "recall": ratio(100 * self.found, self.objects),
-            "events_per_found_object": ratio(self.true_events, self.found),
+            "events_per_found_object": ratio(len(self.errors), self.found) or None,
             "false_events_per_100_m": ratio(100 * self.false_events, metres),
             "median_position_error": median(self.errors) if self.errors else None,
         }
@@ -115,13 +117,17 @@ class TruePatches:
             self._frames[frame.stamp] = frame.pose, lens, size_of(frame.image), patches
 
     def score(self, events: Sequence[Event]) -> EventScores:
-        """A true event lies on a patch in its own frame. It finds those that it projects onto."""
+        """A true event lies on a patch in its own frame. It finds those that its box covers."""
         true = [event for event in events if self._is_true(event)]
         found = set()
-        for pose, lens, _, patches in self._frames.values() if true else ():
-            points = (np.array([event.position for event in true]) - pose[:3, 3]) @ pose[:3, :3]
-            for point in lens.project(points) / _SIZE:
-                found |= {patch.track for patch in patches if _holds(patch.box, point)}
+        corners = np.array([e.position + _CORNERS * e.size for e in true]).reshape(-1, 8, 3)
+        for pose, lens, _, patches in self._frames.values():
+            points = (corners - pose[:3, 3]) @ pose[:3, :3]
+            for outline in lens.project(points[points[..., 2].min(axis=1) > 0]) / _SIZE:
+                low, high = outline.min(axis=0), outline.max(axis=0)
+                found |= {
+                    p.track for p in patches if np.all((low < p.box[2:]) & (high > p.box[:2]))
+                }
         objects = {track for track, length in enumerate(self._lengths) if length >= _FEWEST_FRAMES}
         return EventScores(len(objects), len(found & objects), len(true), len(events) - len(true))
 

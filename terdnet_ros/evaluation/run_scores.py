@@ -106,7 +106,7 @@ def in_rows(figures: dict[str, Any]) -> list[tuple[str, str]]:
         ("F1 pooled", "{:.1f}", masks.get("pooled_f1")),
         ("IoU of change", "{:.1f}", masks.get("change_iou")),
         ("pixels flagged", "{:.2f}%", masks.get("flagged")),
-        ("true objects", "{}", events.get("objects")),
+        ("true changes", "{}", events.get("objects")),
         ("event precision", "{:.0f}%", events.get("precision")),
         ("event recall", "{:.0f}%", events.get("recall")),
         ("events per found object", "{:.2f}", events.get("events_per_found_object")),
