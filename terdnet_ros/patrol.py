@@ -79,6 +79,8 @@ class Patrol:
             self.map = cleanup.enter_context(closing(KeyframeMap(config, is_same_run=is_same_run)))
             self.events = cleanup.enter_context(closing(EventStore(config.events_file)))
             self.tracker = Tracker(self.events, config, lambda i: self.map.store.load(i).image)
+            if not (len(self.map) or is_same_run):  # Any events are of a map that was deleted.
+                self.tracker.drop_all()
             self._cleanup = cleanup.pop_all()
         self.config, self.coverage = config, Coverage(self.map)
         self._recorder = Recorder(self.map, config)

@@ -14,6 +14,7 @@ from samples import ROOT, at, noise
 from stage import BOX, OTHER, PERIOD, UPRIGHT, Card, drive, lap, parked, patrol, raised, shot
 from terdnet_ros.config import Config
 from terdnet_ros.errors import MapError
+from terdnet_ros.events.patches import cut_at_necks
 from terdnet_ros.events.store import EventStore
 from terdnet_ros.frames import Kind, Located, State, Status
 from terdnet_ros.mapping.columns import pixels_from
@@ -47,6 +48,40 @@ def test_one_object_is_one_event_with_its_kind_place_and_pictures(kind, depth):
         np.mean(pixels_from(crop)[..., 0] > 220) > 0.05 for crop in (event.before, event.after)
     ]
     assert is_red == [bool(before), bool(after)]
+
+
+@pytest.mark.parametrize("mapped_with_depth", [True, False])
+@pytest.mark.parametrize("appears", [True, False])
+def test_depth_of_one_visit_only_places_what_that_visit_saw(mapped_with_depth, appears):
+    drive(lap(0, [BOX] * (not appears), depth=mapped_with_depth), "map")
+    (event,) = raised(drive(parked(1, [BOX] * appears, depth=not mapped_with_depth)))
+    assert event.located is (Located.GUESSED if mapped_with_depth == appears else Located.DEPTH)
+
+
+@with_and_without_depth
+def test_a_thing_that_has_moved_is_one_event_and_only_its_new_place_is_an_obstacle(depth):
+    drive(lap(0, [Card(0.3, side=0.4)], depth=depth), "map")
+    with patrol() as route:
+        assert len(raised(map(route.process, lap(1, [Card(1.0, side=0.4)], depth=depth)))) == 1
+        (track,) = route.tracker.tracks.values()
+    assert (track.event.kind, track.event.size[0]) == (Kind.CHANGED, pytest.approx(1.1, abs=0.15))
+    assert track.obstacle[:, 0].mean() == pytest.approx(1.0, abs=0.1)
+
+
+def test_a_region_is_cut_at_a_waist_and_not_otherwise():
+    mask = np.zeros((40, 60), bool)
+    mask[5:20, 5:20] = mask[10:14, 20:24] = mask[5:20, 24:39] = mask[25:35, 5:55] = True
+    labels = cut_at_necks(mask)
+    assert len({labels[12, 12], labels[12, 31], labels[30, 6]}) == 3
+    assert (labels[30, 6], (labels > 0).tolist()) == (labels[30, 54], mask.tolist())
+
+
+def test_the_events_of_a_deleted_map_do_not_keep_a_new_one_from_being_recorded():
+    drive(lap(0), "map")
+    drive(lap(1, [BOX])[:4])
+    (Config().map_path / "map.sqlite3").unlink()
+    assert {result.status for result in drive(lap(2, [BOX]), "auto")} == {Status.RECORDED}
+    assert stored()[0].state is State.IGNORED
 
 
 @settings(max_examples=8)

@@ -93,7 +93,9 @@ def _frame(place: int, sideways: float, size: tuple[int, int]) -> Frame:
     nearness = 0.25 + 0.07 * np.sin(7 * places / size).sum(axis=2)
     places[..., 0] += width * sideways * nearness
     K = np.array([[width, 0, width / 2], [0, width, height / 2], [0, 0, 1]])
-    return Frame(place, sampled(_clutter(place, size), places), pose, Camera(*size, K))
+    return Frame(
+        time.monotonic_ns(), sampled(_clutter(place, size), places), pose, Camera(*size, K)
+    )
 
 
 def _stock_pair(config: ModelConfig, detector: Detector) -> float:

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage
 from scipy.special import softmax
 
-from terdnet_ros.events.look import Look
+from terdnet_ros.events.kind import is_measured
+from terdnet_ros.events.look import Look, Sighting
 from terdnet_ros.frames import Array, Located
 
 _DEPTHS = np.geomspace(0.3, 60, 48)
@@ -21,27 +21,12 @@ _POINTS = 64
 _IN_VIEW = 0.5  # Of the points, for a look to have a say.
 _NOTICEABLE = 30  # Pixels. The network may well miss what is smaller.
 _SUPPORTING_IOU, _REFUTING_COVER = 0.5, 0.25
-_WHOLE = 0.98
 _CUT = 0.3
 _MERGED_COVER, _MERGED_IOU = 0.85, 0.5
 _NEUTRAL_IOU = 0.25
 _AS_GOOD = 0.1  # Measured depth is taken unless it loses this share of the best merit.
 _TRUST = 14.0  # From merit to the logarithm of belief.
 _SURE = 0.25  # The spread of that belief, as a share of the depth, for a triangulation.
-
-
-class Sighting(NamedTuple):
-    look: Look
-    label: int
-
-    @property
-    def inside(self) -> Array:
-        return self.look.labels == self.label
-
-    @property
-    def is_whole(self) -> bool:
-        """Whether it stays clear of the pixels that were not compared, and of the border."""
-        return bool(ndimage.binary_erosion(self.look.valid)[self.inside].mean() > _WHOLE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,13 +103,14 @@ def weigh(patch: Sighting, earlier: Sequence[Look]) -> Evidence:
     where = rows[some], columns[some]
     solid = bool(np.mean(look.nearer[where] != 0) > 0.5)
     depths = np.empty((0, _POINTS)) if solid else np.tile(_DEPTHS[:, None], _POINTS)
-    if look.depth is not None:
+    measured = solid or is_measured(patch)
+    if look.depth is not None and measured:
         depths = np.vstack([depths, look.depth[where]])
     points = look.to_map(look.view.lens.rays[where] * depths[..., None])
     area_at_1_m = len(rows) * depths.mean(axis=1) ** 2
     agreements = [Agreement.of(other, points, area_at_1_m, solid=solid) for other in earlier]
     merits = sum((agreement.merit for agreement in agreements), np.zeros(len(points)))
-    best, located, place = _place(points, merits, is_last_measured=look.depth is not None)
+    best, located, place = _place(points, merits, is_last_measured=measured)
     supporting = [(o, a) for o, a in zip(earlier, agreements, strict=True) if a.supports[best]]
     return Evidence(
         place,

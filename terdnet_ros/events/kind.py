@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from terdnet_ros.events.evidence import Sighting
+from terdnet_ros.events.look import Sighting
 from terdnet_ros.frames import Array, Kind, size_of
 
 _ONE_SIDED = 0.5  # Three pixels in four.
@@ -21,6 +21,12 @@ def kind_of(sightings: Sequence[Sighting]) -> Kind:
     else:
         lean = np.mean([_stands_out_more_now(sighting) for sighting in sightings]) / _DECIDED
     return Kind.APPEARED if lean > 1 else Kind.DISAPPEARED if lean < -1 else Kind.CHANGED
+
+
+def is_measured(sighting: Sighting) -> bool:
+    """Whether the look's depth is that of the thing, and not of what lies behind it."""
+    look = sighting.look
+    return look.depth is not None and not (look.blind_to and kind_of([sighting]) is look.blind_to)
 
 
 def colour_of(sighting: Sighting, kind: Kind) -> Array:

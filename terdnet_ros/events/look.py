@@ -6,15 +6,17 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import cv2
 import numpy as np
+from scipy import ndimage
 
 from terdnet_ros.alignment.view import View
 from terdnet_ros.events.patches import cut_at_necks, cut_by_depth
-from terdnet_ros.frames import Array, Change, Frame, resized
+from terdnet_ros.frames import Array, Change, Frame, Kind, resized
 
 if TYPE_CHECKING:
     from terdnet_ros.detection.aligned_pair import AlignedPair  # It loads torch.
 
 _SMALLEST_PATCH = 10
+_WHOLE = 0.98
 
 
 def depth_tolerance(depth: Array) -> Array:
@@ -43,6 +45,7 @@ class Look:
     labels: Array  # Patches of change, from 1.
     depth: Array | None  # Of the nearer surface of the two visits.
     nearer: Array  # 1 where depth shows something new, -1 where it shows something gone.
+    blind_to: Kind | None  # If only one visit has depth, the kind of thing that it cannot show.
 
     @classmethod
     def of(
@@ -67,11 +70,22 @@ class Look:
             nearer = (np.sign(then - now) * (np.abs(then - now) > depth_tolerance(depth))).astype(
                 "i1"
             )
+        blind_to = Kind.APPEARED if now is None else Kind.DISAPPEARED if then is None else None
         labels = (
             cut_at_necks(changed) if depth is None else cut_by_depth(changed, depth, nearer != 0)
         )
         return cls(
-            frame, keyframe_id, view, pair, change.mask, scores, valid, labels, depth, nearer
+            frame,
+            keyframe_id,
+            view,
+            pair,
+            change.mask,
+            scores,
+            valid,
+            labels,
+            depth,
+            nearer,
+            blind_to,
         )
 
     @property
@@ -103,6 +117,20 @@ class Look:
             behind, tolerance = depth - self.depth[where], 2 * depth_tolerance(depth)
             visible, on_surface = visible & (behind < tolerance), behind > -tolerance
         return Seen(visible, self.labels[where] * visible, self.scores[where], depth, on_surface)
+
+
+class Sighting(NamedTuple):
+    look: Look
+    label: int
+
+    @property
+    def inside(self) -> Array:
+        return self.look.labels == self.label
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it stays clear of the pixels that were not compared, and of the border."""
+        return bool(ndimage.binary_erosion(self.look.valid)[self.inside].mean() > _WHOLE)
 
 
 def _depth_then(keyframe: View, pair: "AlignedPair", pose: Array) -> Array | None:

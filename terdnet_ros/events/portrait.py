@@ -6,8 +6,9 @@ import cv2
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from terdnet_ros.events.evidence import Evidence, Sighting
+from terdnet_ros.events.evidence import Evidence
 from terdnet_ros.events.kind import colour_of, kind_of
+from terdnet_ros.events.look import Sighting
 from terdnet_ros.events.track import Shape, Track, vector
 from terdnet_ros.frames import Array, Event, Region, State, resized, size_of
 from terdnet_ros.mapping.columns import jpeg

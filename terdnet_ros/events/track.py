@@ -2,10 +2,12 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from terdnet_ros.events.evidence import Agreement, Evidence
+from terdnet_ros.events.kind import is_measured
 from terdnet_ros.events.look import Look
 from terdnet_ros.frames import Array, Event, Kind, Located, Vector
 from terdnet_ros.mapping.zones import Box
@@ -35,7 +37,9 @@ class Shape:
         if evidence.located is not Located.DEPTH:
             return cls._of_silhouette(evidence)
         surfaces, gone = [], []
-        for look, inside in ((s.look, s.inside) for s in evidence.sightings):
+        *earlier, patch = evidence.sightings
+        for sighting in (*filter(is_measured, earlier), patch):
+            look, inside = sighting.look, sighting.inside
             if look.depth is not None:
                 surfaces.append(look.to_map(look.view.lens.rays[inside] * look.depth[inside, None]))
                 gone.append(look.nearer[inside] < 0)
@@ -63,7 +67,7 @@ class Track:
     weight: float  # Of the evidence that its shape comes from.
     colour: Array
 
-    @property
+    @cached_property
     def reach(self) -> float:
         """Metres from which it could show."""
         return _REACH * float(np.linalg.norm(self.viewpoints - self.event.position, axis=1).max())

@@ -10,8 +10,8 @@ import numpy as np
 from terdnet_ros.alignment.view import View
 from terdnet_ros.config import Config
 from terdnet_ros.events.confirmation import is_convincing, lasts, rests_on_one_moment
-from terdnet_ros.events.evidence import Evidence, Sighting, weigh
-from terdnet_ros.events.look import Look
+from terdnet_ros.events.evidence import Evidence, weigh
+from terdnet_ros.events.look import Look, Sighting
 from terdnet_ros.events.portrait import portray
 from terdnet_ros.events.store import EventStore, Snapshot
 from terdnet_ros.events.track import Shape, Track
@@ -43,6 +43,10 @@ class Tracker:
         self._witness: Look | None = None
         self._last_sightings: dict[int, Sighting] = {}  # By event, while that look is kept.
         self._missed: dict[int, list[int]] = defaultdict(list)  # Stamps, by event.
+
+    def drop_all(self) -> None:
+        while self.tracks:
+            self._store.end(self.tracks.popitem()[1], State.IGNORED)
 
     def showing(self, look: Look) -> list[Track]:
         """The open events that this look flags."""
@@ -150,7 +154,7 @@ class Tracker:
 
     def _clear(self, track: Track, look: Look) -> Event | None:
         """Only a look that would have shown the change counts against it."""
-        if not track.is_familiar(look.position):
+        if not (track.is_in_reach(look.position) and track.is_familiar(look.position)):
             return None
         missed, seen = self._missed[track.event.id], look.at(track.points)
         if seen.visible.mean() < 0.75:
