@@ -21,9 +21,10 @@ _POINTS = 64
 _IN_VIEW = 0.5  # Of the points, for a look to have a say.
 _NOTICEABLE = 30  # Pixels. The network may well miss what is smaller.
 _SUPPORTING_IOU, _REFUTING_COVER = 0.5, 0.25
-_CUT = 0.3
+_CUT = 0.3  # What the evidence of a patch is worth that is cut off.
+# A thing that has merged with another has a low IoU, but all its points still lie on change.
 _MERGED_COVER, _MERGED_IOU = 0.85, 0.5
-_NEUTRAL_IOU = 0.25
+_NEUTRAL_IOU = 0.25  # As good as being out of view.
 _AS_GOOD = 0.1  # Measured depth is taken unless it loses this share of the best merit.
 _TRUST = 14.0  # From merit to the logarithm of belief.
 _SURE = 0.25  # The spread of that belief, as a share of the depth, for a triangulation.
@@ -49,7 +50,7 @@ class Evidence:
         return self.weight * (1 if self.sightings[-1].is_whole else _CUT)
 
 
-class Agreement(NamedTuple):
+class _Agreement(NamedTuple):
     """Of one look, for each set of points."""
 
     has_say: Array
@@ -59,7 +60,7 @@ class Agreement(NamedTuple):
     area: Array  # That they should fill.
 
     @classmethod
-    def of(cls, look: Look, points: Array, area_at_1_m: Array, *, solid: bool) -> "Agreement":
+    def of(cls, look: Look, points: Array, area_at_1_m: Array, *, solid: bool) -> "_Agreement":
         """`points` is (sets, N, 3). `solid` asks that depth, if there is any, shows them too."""
         seen, sets = look.at(points), np.arange(len(points))
         labels = seen.label * seen.on_surface if solid else seen.label
@@ -108,7 +109,7 @@ def weigh(patch: Sighting, earlier: Sequence[Look]) -> Evidence:
         depths = np.vstack([depths, look.depth[where]])
     points = look.to_map(look.view.lens.rays[where] * depths[..., None])
     area_at_1_m = len(rows) * depths.mean(axis=1) ** 2
-    agreements = [Agreement.of(other, points, area_at_1_m, solid=solid) for other in earlier]
+    agreements = [_Agreement.of(other, points, area_at_1_m, solid=solid) for other in earlier]
     merits = sum((agreement.merit for agreement in agreements), np.zeros(len(points)))
     best, located, place = _place(points, merits, is_last_measured=measured)
     supporting = [(o, a) for o, a in zip(earlier, agreements, strict=True) if a.supports[best]]
@@ -133,9 +134,8 @@ def _place(points: Array, merits: Array, *, is_last_measured: bool) -> tuple[int
     belief = softmax(_TRUST * merits)
     mean = belief @ steps
     if np.sqrt(belief @ (steps - mean) ** 2) <= _SURE:
-        place = (
-            points[0] + (points[1] - points[0]) * (np.exp(mean) - _DEPTHS[0]) / np.diff(_DEPTHS)[0]
-        )
+        rays = (points[1] - points[0]) / (_DEPTHS[1] - _DEPTHS[0])
+        place = points[0] + rays * (np.exp(mean) - _DEPTHS[0])
         return int(merits.argmax()), Located.TRIANGULATED, place
     guess = int(np.argmax(_TRUST * merits - np.abs(steps - np.log(_GUESSED_DEPTH))))
     return guess, Located.GUESSED, points[guess]

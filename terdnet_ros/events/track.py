@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from terdnet_ros.events.evidence import Agreement, Evidence
+from terdnet_ros.events.evidence import Evidence
 from terdnet_ros.events.kind import is_measured
 from terdnet_ros.events.look import Look
 from terdnet_ros.frames import Array, Event, Kind, Located, Vector
@@ -22,7 +22,7 @@ _SIZE_DOUBT, _SHADE_DOUBT, _HUE_DOUBT = 0.3, 0.5, 0.2  # Logarithms of ratios.
 _FINAL = 1e9
 _REACH = 1.5  # Of the longest range from which it was seen.
 # By how much the range may be wrong, as a share of it.
-_RANGE_DOUBT = {Located.DEPTH: 0.0, Located.TRIANGULATED: 0.15, Located.GUESSED: 100.0}
+_RANGE_DOUBT = {Located.DEPTH: 0.0, Located.TRIANGULATED: 0.15, Located.GUESSED: 3.0}
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,17 +85,16 @@ class Track:
         )
         return self.points[~self.gone & is_known]
 
-    def is_in_reach(self, position: Array) -> bool:
-        return math.dist(position, self.event.position) <= self.reach
-
     def is_familiar(self, position: Array) -> bool:
         """Whether it has been seen from about there, so that it would show if it still stood."""
         limit = max(_FAMILIAR_METRES, _FAMILIAR_SHARE * math.dist(position, self.event.position))
         return bool(np.linalg.norm(self.viewpoints - position, axis=1).min() <= limit)
 
-    def agreement_of(self, look: Look) -> Agreement:
-        solid = self.event.located is Located.DEPTH
-        return Agreement.of(look, self.points[None], np.zeros(1), solid=solid)
+    def share_flagged_in(self, look: Look) -> float:
+        """Of those of its points that the look sees."""
+        seen = look.at(self.points)
+        flagged = (seen.label > 0) & (seen.on_surface | (self.event.located is not Located.DEPTH))
+        return float(flagged.sum() / max(seen.visible.sum(), 1))
 
     def mismatch(self, shape: Shape, evidence: Evidence) -> float:
         """Under 1 if both are one thing."""

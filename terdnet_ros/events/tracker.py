@@ -1,5 +1,6 @@
 """Raising, following and clearing events, look by look."""
 
+import math
 from collections import defaultdict, deque
 from collections.abc import Callable
 from dataclasses import replace
@@ -20,9 +21,12 @@ from terdnet_ros.mapping.pose_index import offsets
 
 _LOOKS = 24
 _ALWAYS_KEPT = 6  # However old, for a camera that looks seldom.
-_WINDOW, _WINDOW_IN_CONFIRM_TIMES = 8.0, 4  # Seconds.
+_WINDOW = 8.0  # Seconds.
+_WINDOW_IN_CONFIRM_TIMES = 4
+_LOOKS_A_WINDOW = 32
 _PATCHES = 12  # The largest of a look. It bounds the time.
 _SHOWS = 0.25  # Of an event's points.
+_UNHIDDEN = 0.75
 _FAINT = 0.3  # A score.
 _SNAPSHOTS = 40  # For each event.
 _PRECISION = {Located.GUESSED: 0, Located.TRIANGULATED: 1, Located.DEPTH: 2}
@@ -50,13 +54,11 @@ class Tracker:
 
     def showing(self, look: Look) -> list[Track]:
         """The open events that this look flags."""
-        near = (track for track in self.tracks.values() if track.is_in_reach(look.position))
-        return [track for track in near if track.agreement_of(look).cover[0] >= _SHOWS]
+        return [t for t in self._near(look.position) if t.share_flagged_in(look) >= _SHOWS]
 
     def within(self, view: View, pose: Array) -> list[Track]:
         """The open events that a camera should have in its picture."""
-        near = (track for track in self.tracks.values() if track.is_in_reach(pose[:3, 3]))
-        return [track for track in near if track.box.seen_in(view, pose).any()]
+        return [track for track in self._near(pose[:3, 3]) if track.box.seen_in(view, pose).any()]
 
     def update(self, look: Look, look_again: Callable[[], Look | None]) -> News:
         """`look_again` compares the same frame with a keyframe from another moment, if it can."""
@@ -78,10 +80,12 @@ class Tracker:
         }
         for track in self.showing(look):
             self._keep_snapshot(track, look)
-        cleared = [
-            event for track in list(self.tracks.values()) if (event := self._clear(track, look))
-        ]
+        cleared = filter(None, (self._clear(track, look) for track in self._near(look.position)))
         return News(tuple(raised), tuple(cleared))
+
+    def _near(self, position: Array) -> list[Track]:
+        place = position.tolist()
+        return [t for t in self.tracks.values() if math.dist(place, t.event.position) <= t.reach]
 
     def _takes_up(self, stamp: int) -> bool:
         """A fast camera is thinned out, so that the looks span the same time at any rate."""
@@ -93,15 +97,13 @@ class Tracker:
             self._witness = None
         while len(looks) > _ALWAYS_KEPT and stamp - looks[0].frame.stamp > window:
             looks.popleft()
-        return not looks or stamp - looks[-1].frame.stamp >= 0.75 * window / _LOOKS
+        return not looks or stamp - looks[-1].frame.stamp >= window / _LOOKS_A_WINDOW
 
     def _same_thing(self, shape: Shape, evidence: Evidence) -> Track | None:
         for event_id, sighting in self._last_sightings.items():
             if sighting in evidence.sightings and event_id in self.tracks:
                 return self.tracks[event_id]
-        position = evidence.sightings[-1].look.position
-        near = (track for track in self.tracks.values() if track.is_in_reach(position))
-        mismatches = {track: track.mismatch(shape, evidence) for track in near}
+        mismatches = {track: track.mismatch(shape, evidence) for track in self.tracks.values()}
         best = min(mismatches, key=mismatches.__getitem__, default=None)
         return best if best and mismatches[best] < 1 else None
 
@@ -116,7 +118,7 @@ class Tracker:
         return bool(np.mean(seen.visible & (seen.label == 0)) > 0.5)
 
     def _raise(self, shape: Shape, evidence: Evidence) -> list[Event]:
-        """None, if it is the other end of a move."""
+        """No event, if it is the other end of a move."""
         track = portray(evidence, shape, self._keyframe_image)
         if other := next(filter(track.is_other_end_of, self.tracks.values()), None):
             track = other.joined_with(track)
@@ -154,10 +156,10 @@ class Tracker:
 
     def _clear(self, track: Track, look: Look) -> Event | None:
         """Only a look that would have shown the change counts against it."""
-        if not (track.is_in_reach(look.position) and track.is_familiar(look.position)):
+        if not track.is_familiar(look.position):
             return None
         missed, seen = self._missed[track.event.id], look.at(track.points)
-        if seen.visible.mean() < 0.75:
+        if seen.visible.mean() < _UNHIDDEN:
             return None
         if seen.score[seen.visible].mean() > _FAINT:
             missed.clear()

@@ -1,8 +1,10 @@
 """Parts of the image and of the world in which nothing counts as change."""
 
 import json
+import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from functools import lru_cache
 
 import cv2
 import numpy as np
@@ -46,13 +48,16 @@ class Box:
 
     def seen_in(self, view: View, pose: Array) -> Array:
         """True on each pixel whose ray meets the box, unless depth shows something before it."""
+        if (self.centre - pose[:3, 3]) @ pose[:3, 2] < -math.hypot(*self.size) / 2:
+            return np.zeros(view.size[::-1], bool)  # Behind the camera.
         rays = view.lens.rays @ pose[:3, :3].T.astype(np.float32)
         rays[rays == 0] = 1e-9
         low, high = (
             (self.centre - pose[:3, 3] + side * np.array(self.size)).astype(np.float32) / rays
             for side in (-0.5, 0.5)
         )
-        enters, leaves = np.minimum(low, high).max(axis=2), np.maximum(low, high).min(axis=2)
+        enters = np.maximum.reduce(cv2.split(np.minimum(low, high)))
+        leaves = np.minimum.reduce(cv2.split(np.maximum(low, high)))
         meets = (enters <= leaves) & (leaves > 0)
         return meets if view.nearness is None else meets & (_IN_FRONT * enters * view.nearness <= 1)
 
@@ -76,6 +81,7 @@ class Zones:
     def __init__(self, store: KeyframeStore) -> None:
         self.boxes: dict[int, Box] = {}
         self.masks: dict[int, Array] = {}
+        self.of_image = lru_cache(4)(self._of_image)
         rows = store.db.rows("SELECT id, box, mask FROM zones WHERE retired_by IS NULL")
         with store.db.explained("read a zone of"):
             for zone_id, box, mask in rows:
@@ -84,7 +90,7 @@ class Zones:
                 else:
                     self.boxes[zone_id] = Box(**json.loads(box))
 
-    def of_image(self, size: tuple[int, int]) -> Array | None:
+    def _of_image(self, size: tuple[int, int]) -> Array | None:
         masks = [
             cv2.resize(mask, size, interpolation=cv2.INTER_AREA) for mask in self.masks.values()
         ]
