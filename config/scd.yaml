@@ -11,7 +11,7 @@
     pose_topic: ""
     # Whose pose pose_topic gives. Empty: Odometry's child frame, or base_link.
     pose_frame: ""
-    # If it exists, its covariance counts along with pose_topic's.
+    # If it exists, its covariance counts in place of pose_topic's.
     covariance_topic: /amcl_pose
     # The fixed frame. A map in odom holds for one run only.
     map_frame: map

@@ -72,7 +72,7 @@ class InputConfig(Settings):
         "", description="Whose pose pose_topic gives. Empty: Odometry's child frame, or base_link."
     )
     covariance_topic: str = Field(
-        "/amcl_pose", description="If it exists, its covariance counts along with pose_topic's."
+        "/amcl_pose", description="If it exists, its covariance counts in place of pose_topic's."
     )
     map_frame: FrameName = Field(
         "map", min_length=1, description="The fixed frame. A map in odom holds for one run only."

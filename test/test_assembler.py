@@ -76,14 +76,14 @@ def test_bad_depth_does_not_cost_the_frame(caplog):
     assert "Depth is not used" in caplog.text
 
 
-def test_covariance_counts_on_the_floor_plane_only_and_the_worse_topic_wins():
+def test_covariance_counts_on_the_floor_plane_only_and_the_localiser_has_the_last_word():
     assembler = FrameAssembler(InputConfig(pose_topic="/odom", pose_frame=CAMERA_FRAME))
     odometry, amcl = (pose_message(k, 1, pose()) for k in ("Odometry", "PoseWithCovarianceStamped"))
     odometry.pose.covariance[[0, 7, 14, 21, 28, 35]] = 0.01, 0.04, 1e9, 1e9, 1e9, (np.pi / 4) ** 2
     assembler.add_pose(odometry)
     frame = assembler.assemble(raw_image(noise()))
     assert (frame.pose_sigma, frame.heading_sigma) == pytest.approx((0.2, 45))
-    for variance, sigma in ((4, 2), (-1, 0.2), (np.nan, np.inf)):
+    for variance, sigma in ((4, 2), (-1, 0), (np.nan, np.inf)):
         amcl.pose.covariance[0] = variance
         assembler.add_covariance(amcl)
         assert min(assembler.assemble(raw_image(noise())).pose_sigma, 9) == pytest.approx(

@@ -1,11 +1,13 @@
 """Scores events over simulated routes, changed and unchanged, with depth and without."""
 
 import json
+from collections.abc import Sequence
 from contextlib import closing
 from itertools import islice, product
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 import typer
 
@@ -25,6 +27,11 @@ _CHANGES = {"changed": {}, "unchanged": {"added": 0, "removed": 0, "moved": 0}}
 _DEPTH_TOPICS = {"with depth": "", "without": "none"}
 
 
+class Scores(NamedTuple):
+    final: EventScores
+    announced: EventScores
+
+
 def main(
     work: Path,
     model: str = ModelConfig().model,
@@ -35,7 +42,7 @@ def main(
 ) -> None:
     """The rendered bags are kept in WORK. --every 2 compares only every second frame."""
     engine = LapEngine.load(ModelConfig(model=model))
-    scores: dict[tuple[str, str], list[EventScores]] = {
+    scores: dict[tuple[str, str], list[Scores]] = {
         key: [] for key in product(_DEPTH_TOPICS, _CHANGES)
     }
     for seed, kind in progress(
@@ -53,10 +60,13 @@ def main(
     rows = [
         _row(name, scores[name, "changed"], scores[name, "unchanged"]) for name in _DEPTH_TOPICS
     ]
-    print_table(("", "found", "true events", "false", "false, unchanged", "median error, m"), rows)
+    print_table(
+        ("", "found", "true events", "false", "false, unchanged", "error, m", "when announced"),
+        rows,
+    )
 
 
-def _score(bag: Path, config: Config, engine: LapEngine, every: int) -> EventScores:
+def _score(bag: Path, config: Config, engine: LapEngine, every: int) -> Scores:
     split = json.loads((bag / "truth.json").read_text())["second_lap_starts"]
     with TemporaryDirectory() as folder:
         with open_recording(bag, config, (0, split)) as first:
@@ -66,22 +76,28 @@ def _score(bag: Path, config: Config, engine: LapEngine, every: int) -> EventSco
             open_recording(bag, config, (split, None)) as second,
             Patrol(own, Detector(own, engine)) as patrol,
         ):
-            for frame in islice(second.frames, 0, None, every):
-                if isinstance(frame, Frame):
-                    patrol.process(frame)
-            return TrueObjects(bag / "truth.json").score(patrol.events.events())
+            frames = (f for f in islice(second.frames, 0, None, every) if isinstance(f, Frame))
+            announced = [event for frame in frames for event in patrol.process(frame).raised]
+            truth = TrueObjects(bag / "truth.json")
+            return Scores(truth.score(patrol.events.events()), truth.score(announced))
 
 
-def _row(name: str, changed: list[EventScores], unchanged: list[EventScores]) -> tuple[object, ...]:
-    errors = [error for scores in changed for error in scores.errors]
+def _row(name: str, changed: list[Scores], unchanged: list[Scores]) -> tuple[object, ...]:
+    final, announced = zip(*changed, strict=True)
     return (
         name,
-        f"{sum(s.found for s in changed)} of {sum(s.objects for s in changed)}",
-        len(errors),
-        sum(scores.false_events for scores in changed),
-        sum(scores.false_events for scores in unchanged),
-        f"{median(errors):.2f}" if errors else None,
+        f"{sum(s.found for s in final)} of {sum(s.objects for s in final)}",
+        sum(scores.true_events for scores in final),
+        sum(scores.false_events for scores in final),
+        sum(scores.final.false_events for scores in unchanged),
+        _median_error(final),
+        f"{_median_error(announced)}, {sum(s.false_events for s in announced)} astray",
     )
+
+
+def _median_error(routes: Sequence[EventScores]) -> str:
+    errors = [error for scores in routes for error in scores.errors]
+    return f"{median(errors):.2f}" if errors else "-"
 
 
 if __name__ == "__main__":

@@ -32,7 +32,8 @@ class FrameAssembler:
         self._poses = Trajectory(f"the pose on {config.pose_topic}", config.max_pose_gap)
         self._pose_frames: tuple[str, str] | None = None  # Parent and child.
         self._camera: Camera | None = None
-        self._sigmas = dict.fromkeys(("pose", "covariance"), (0.0, 0.0))
+        self._pose_sigmas = (0.0, 0.0)
+        self._localiser_sigmas: tuple[float, float] | None = None
         self._poses_changed = Condition()
         self._said: set[str] = set()
 
@@ -49,7 +50,7 @@ class FrameAssembler:
         """Odometry, PoseStamped or PoseWithCovarianceStamped."""
         pose = getattr(message.pose, "pose", message.pose)
         child = self._config.pose_frame or getattr(message, "child_frame_id", "").lstrip("/")
-        self._sigmas["pose"] = sigmas_of(message)
+        self._pose_sigmas = sigmas_of(message)
         with self._poses_changed:
             self._pose_frames = (frame_of(message), child or "base_link")
             self._poses.add(sample_of(message, pose.position, pose.orientation))
@@ -57,7 +58,7 @@ class FrameAssembler:
 
     def add_covariance(self, message: Message) -> None:
         """The latest holds, since AMCL publishes only while the robot moves."""
-        self._sigmas["covariance"] = sigmas_of(message)
+        self._localiser_sigmas = sigmas_of(message)
 
     def add_camera_info(self, message: Message) -> None:
         self._camera = camera_of(message, rectified=is_rectified(self._config.image_topic))
@@ -86,7 +87,8 @@ class FrameAssembler:
             return Result(stamp_of(image), Status.NO_POSE, str(error))
         size = size_of(pixels)
         camera, metres = self._camera_for(size), self._depth(depth, size)
-        sigmas = map(max, *self._sigmas.values())
+        # The doubt of odometry grows without end, however well a localiser corrects it.
+        sigmas = self._localiser_sigmas or self._pose_sigmas
         return Frame(stamp_of(image), pixels, pose, camera, metres, *sigmas)
 
     def _pose(self, image: Message, *, final: bool) -> Array:

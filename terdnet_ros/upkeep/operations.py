@@ -109,11 +109,9 @@ def _redundant(
 ) -> list[int]:
     """Of two within the keyframe spacing, the newer stays: it may show an accepted change."""
     spacing = config.keyframe_distance, config.keyframe_angle
-    kept, redundant = PoseIndex([], poses[:0], *spacing), []
+    index, redundant = PoseIndex(ids, poses, *spacing), set[int]()
     for own, pose in zip(reversed(ids), poses[::-1], strict=True):
-        rivals = (standings[match.keyframe_id].appearance for match in kept.near(pose, *spacing))
-        if standings[own].appearance in rivals:
-            redundant.append(own)
-        else:
-            kept.add(own, pose)
-    return redundant
+        if own not in redundant:
+            older = (m.keyframe_id for m in index.near(pose, *spacing) if m.keyframe_id < own)
+            redundant |= {i for i in older if standings[i].appearance == standings[own].appearance}
+    return sorted(redundant)
