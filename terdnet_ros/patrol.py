@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from terdnet_ros.alignment.view import View
 from terdnet_ros.comparer import Comparer
 from terdnet_ros.config import Config
 from terdnet_ros.detection.quality import check_usable
@@ -95,9 +94,7 @@ class Patrol:
         if doubt := self._doubt_about(frame):
             return replace(result, detail=f"no event can follow: {doubt}")
         if not look.pair.confirmed:
-            return replace(
-                result, detail="no event can follow: the image does not fit its keyframe"
-            )
+            return replace(result, detail="no event can follow: it does not fit its keyframe")
         raised, cleared = self.tracker.update(look, partial(comparer.look_again, look, matches))
         in_view = tuple(track.event.id for track in self.tracker.showing(look))
         return replace(result, raised=raised, cleared=cleared, in_view=in_view)
@@ -106,9 +103,7 @@ class Patrol:
         if self.config.mode == "auto":
             if doubt := self._doubt_about(frame):
                 return Result(frame.stamp, Status.NO_POSE, f"not recorded: {doubt}")
-            if self.tracker.tracks and (
-                shown := self.tracker.within(View.of_frame(frame), frame.pose)
-            ):
+            if shown := self.tracker.within(frame):
                 detail = f"not recorded while event {shown[0].event.id} is open and in view"
                 return Result(frame.stamp, Status.NO_KEYFRAME, detail)
         match, is_new = self._recorder.record(frame)

@@ -159,6 +159,7 @@ def test_maps_are_switched_inspected_and_pruned_and_the_rate_is_capped():
         assert [stamp_of(result) for result in rig.heard["/scd/result"]] == [at(0), at(1), at(2)]
         assert "no map in" in rig.call("/scd/load_map", LoadMap, path="upstairs").message
         assert "2 remain" in rig.call("/scd/prune", Prune, keyframe_ids=[2]).message
+        assert rig.call("/scd/prune", Prune, purge=True).message.startswith("Deleted 1 ")
         assert rig.call("/scd/load_map", LoadMap, path="upstairs", create=True).success
         show(rig, lap(1)[:1])
         (path,) = rig.call(f"{NODE}/get_parameters", GetParameters, names=["map_path"]).values

@@ -137,6 +137,11 @@ def test_pruning_retires_and_only_purging_deletes(mapped, terdnet):
     assert all(result.change for result in drive(lap(1)))
 
 
+def test_a_purge_alone_does_not_thin_a_dense_map(terdnet):
+    drive([shot(0, 0), shot(0.06, 1)], "map", keyframe_distance=0.05)
+    assert (terdnet("map", "prune", "--purge")[0], in_use()) == (0, [1, 2])
+
+
 @pytest.mark.parametrize("blurred", [{0}, {4}, {3, 4}])
 def test_a_blurred_frame_gives_way_to_its_sharp_neighbours(blurred):
     frames = [replace(one, image=room()) for one in lap(0)]

@@ -82,7 +82,10 @@ def prune(
     ] = False,
 ) -> None:
     """Retire the keyframes that meet every condition or, without any, those within the spacing."""
-    print(operations.prune(config, keyframe or [], box and Box.of(box), appearance))
+    spacing = {"keyframe_distance", "keyframe_angle"} & config.model_fields_set
+    # A map that was recorded densely must not be thinned for good by a purge alone.
+    if keyframe or box or appearance is not None or spacing or not purge:
+        print(operations.prune(config, keyframe or [], box and Box.of(box), appearance))
     if purge:
         print(operations.purge(config))
 

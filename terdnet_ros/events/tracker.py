@@ -16,7 +16,7 @@ from terdnet_ros.events.look import Look, Sighting
 from terdnet_ros.events.portrait import portray
 from terdnet_ros.events.store import EventStore, Snapshot
 from terdnet_ros.events.track import Shape, Track
-from terdnet_ros.frames import NANOSECONDS, Array, Event, Located, State
+from terdnet_ros.frames import NANOSECONDS, Array, Event, Frame, Located, State
 from terdnet_ros.mapping.pose_index import offsets
 
 _LOOKS = 24
@@ -56,9 +56,12 @@ class Tracker:
         """The open events that this look flags."""
         return [t for t in self._near(look.position) if t.share_flagged_in(look) >= _SHOWS]
 
-    def within(self, view: View, pose: Array) -> list[Track]:
-        """The open events that a camera should have in its picture."""
-        return [track for track in self._near(pose[:3, 3]) if track.box.seen_in(view, pose).any()]
+    def within(self, frame: Frame) -> list[Track]:
+        """The open events that a frame should have in its picture."""
+        if not (near := self._near(frame.pose[:3, 3])):
+            return []
+        view = View.of_frame(frame)
+        return [track for track in near if track.box.seen_in(view, frame.pose).any()]
 
     def update(self, look: Look, look_again: Callable[[], Look | None]) -> News:
         """`look_again` compares the same frame with a keyframe from another moment, if it can."""

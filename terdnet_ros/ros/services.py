@@ -74,10 +74,13 @@ class Services:
 
     def _prune(self, request: Any) -> str:
         box = Box.of(request.box) if request.box else None
-        done = self._edit(
-            operations.prune, list(request.keyframe_ids), box, request.appearance or None
-        )
-        return f"{done} {self._edit(operations.purge)}" if request.purge else done
+        conditions = (list(request.keyframe_ids), box, request.appearance or None)
+        done = []
+        if any(conditions) or not request.purge:
+            done.append(self._edit(operations.prune, *conditions))
+        if request.purge:
+            done.append(self._edit(operations.purge))
+        return " ".join(done)
 
     def _load_map(self, request: Any) -> str:
         old = self._patrol.config
