@@ -56,5 +56,5 @@ class Comparer:
         )
 
     def _load_reference(self, keyframe_id: int) -> "Reference":
-        keyframe = self._map.store.load(keyframe_id)
-        return self._detector.prepare(keyframe.image, View.of_frame(keyframe))
+        image = self._map.store.load(keyframe_id).image
+        return self._detector.prepare(image, self._chooser.view_of(keyframe_id))

@@ -23,6 +23,11 @@ def resized(image: Array, size: tuple[int, int]) -> Array:
     return cv2.resize(image, size, interpolation=method)
 
 
+def resized_mask(mask: Array, size: tuple[int, int]) -> Array:
+    """bool in, bool out."""
+    return cv2.resize(mask.view(np.uint8), size, interpolation=cv2.INTER_NEAREST_EXACT) > 0
+
+
 def sampled(image: Array, places: Array, interpolation: int = cv2.INTER_LINEAR) -> Array:
     """The image's values at float32 (H, W, 2) places. Beyond its border, those of the border."""
     return cv2.remap(image, places, None, interpolation, None, cv2.BORDER_REPLICATE)  # type: ignore[call-overload]

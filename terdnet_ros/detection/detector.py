@@ -47,10 +47,8 @@ class Detector:
         image = self.engine.shrink(t0)
         return Reference(image, view or View.of(t0), self.engine.encode(image))
 
-    def compare(
-        self, reference: Reference, t1: Array, view: View | None = None, *, same_view: bool
-    ) -> Change:
-        pair = self.align(reference, t1, view or View.of(t1), same_view=same_view)
+    def compare(self, reference: Reference, t1: Array, *, same_view: bool) -> Change:
+        pair = self.align(reference, t1, View.of(t1), same_view=same_view)
         return self.judge(reference, pair, size_of(t1))
 
     def align(self, reference: Reference, t1: Array, view: View, *, same_view: bool) -> AlignedPair:

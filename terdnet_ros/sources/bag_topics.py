@@ -25,14 +25,9 @@ def with_topics_of(bag: Bag, config: ConfigT) -> ConfigT:
     colour = [topic for topic, sample in samples.items() if not is_depth(sample)]
     infos = bag.topics(CAMERA_INFO_TYPE)
 
-    # The node's default is a name like any other: a bag without it is searched.
-    asked = config.image_topic
-    if asked == Config.model_fields["image_topic"].default and asked not in samples:
-        asked = ""
+    asked = _asked(config, "image_topic", list(samples))
     calibrated = [topic for topic in colour if camera_info_beside(topic) in infos]
-    image = given_topic(asked, "image_topic", list(samples)) or _sole(
-        "image_topic", calibrated or colour
-    )
+    image = asked or _sole("image_topic", calibrated or colour)
     if not image:
         raise InputError(f"{bag.path} has no camera images. {_contents(bag)}")
     camera = frame_of(samples[image])
@@ -60,10 +55,7 @@ def with_topics_of(bag: Bag, config: ConfigT) -> ConfigT:
                 f"{bag.path} has no pose topic, and no TF that links the camera's frame '{camera}' "
                 f"to map_frame '{config.map_frame}'. {_contents(bag)}"
             )
-    covariance = config.covariance_topic
-    if covariance == Config.model_fields["covariance_topic"].default and covariance not in poses:
-        covariance = ""
-    covariance = given_topic(covariance, "covariance_topic", poses)
+    covariance = _asked(config, "covariance_topic", poses)
     found = {"image_topic": image, "camera_info_topic": info, "depth_topic": depth}
     _LOG.info("Reading %s; pose from %s", ", ".join(filter(None, found.values())), pose or "TF")
     return config.model_copy(update={**found, "pose_topic": pose, "covariance_topic": covariance})
@@ -74,6 +66,14 @@ def given_topic(topic: str, setting: str, choices: Sequence[str]) -> str:
         listed = ", ".join(choices) or "none"
         raise InputError(f"The bag has no {setting} '{topic}'. Its choices: {listed}.")
     return topic and absolute(topic)
+
+
+def _asked(config: Config, setting: str, choices: Sequence[str]) -> str:
+    """The node's default is a name like any other, but a bag need not have it."""
+    topic = getattr(config, setting)
+    if topic == Config.model_fields[setting].default and topic not in choices:
+        return ""
+    return given_topic(topic, setting, choices)
 
 
 def _sole(setting: str, choices: Sequence[str]) -> str:

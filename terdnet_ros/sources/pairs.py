@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from terdnet_ros.errors import InputError
-from terdnet_ros.frames import Array, size_of
+from terdnet_ros.frames import Array, resized_mask, size_of
 from terdnet_ros.sources.image_files import find_images, read_rgb
 
 
@@ -53,5 +53,5 @@ def read_mask(path: Path, size: tuple[int, int] | None = None) -> Array:
 
 
 def as_mask(image: Array, size: tuple[int, int] | None, *, is_lossy: bool) -> Array:
-    mask = (np.maximum.reduce(cv2.split(image)) > (127 if is_lossy else 0)).view(np.uint8)
-    return cv2.resize(mask, size or size_of(mask), interpolation=cv2.INTER_NEAREST_EXACT) > 0
+    mask = np.maximum.reduce(cv2.split(image)) > (127 if is_lossy else 0)
+    return resized_mask(mask, size or size_of(mask))

@@ -12,7 +12,7 @@ from terdnet_ros.config import MapConfig
 from terdnet_ros.detection.composite import with_stand_in
 from terdnet_ros.errors import MapError
 from terdnet_ros.events.store import Snapshot
-from terdnet_ros.frames import Array, Frame, resized, size_of
+from terdnet_ros.frames import Array, Frame, resized, resized_mask, size_of
 from terdnet_ros.mapping.pose_index import PoseIndex
 from terdnet_ros.mapping.store import KeyframeStore
 from terdnet_ros.mapping.zones import Box
@@ -24,7 +24,7 @@ def with_only(accepted: Sequence[Box], snapshot: Snapshot) -> Frame:
     """The frame, with the old keyframe painted over all change outside these boxes."""
     frame, size = snapshot.frame, size_of(snapshot.frame.image)
     view = View.of_frame(frame)
-    in_box = _scaled(np.any([box.seen_in(view, frame.pose) for box in accepted], axis=0), size)
+    in_box = resized_mask(np.any([box.seen_in(view, frame.pose) for box in accepted], axis=0), size)
     _, labels = cv2.connectedComponents(snapshot.mask)
     # A region that lies mostly in a box stays whole, with its shadow.
     stays = np.bincount(labels.ravel(), in_box.ravel()) >= 0.5 * np.bincount(labels.ravel())
@@ -32,7 +32,9 @@ def with_only(accepted: Sequence[Box], snapshot: Snapshot) -> Frame:
     rim = np.ones((2 * round(_RIM * size[0]) + 1,) * 2, np.uint8)
     other = (cv2.dilate((~stays[labels]).view(np.uint8), rim) > 0) & ~in_box
     image = with_stand_in(resized(snapshot.before, size), frame.image, ~other)
-    depth = None if frame.depth is None else frame.depth * ~_scaled(other, size_of(frame.depth))
+    depth = (
+        None if frame.depth is None else frame.depth * ~resized_mask(other, size_of(frame.depth))
+    )
     return replace(frame, image=image, depth=depth)
 
 
@@ -51,7 +53,3 @@ def keyframes_showing(
             if box.seen_in(View.of_frame(keyframe), keyframe.pose).any():
                 showing.append(keyframe_id)
     return showing
-
-
-def _scaled(mask: Array, size: tuple[int, int]) -> Array:
-    return cv2.resize(mask.view(np.uint8), size, interpolation=cv2.INTER_NEAREST_EXACT) > 0
