@@ -21,14 +21,14 @@ class Lens:
         self, K: Array, size: tuple[int, int], model: str, terms: tuple[float, ...]
     ) -> None:
         self.K, self.inverse_K, self.size = K, np.linalg.inv(K), size
-        self.model = model
+        self.model, self._corners = model, (np.full(2, -0.5), np.subtract(size, 0.5))
         self._is_fisheye = model in _FISHEYE_MODELS
         known = terms if self._is_fisheye or model in _RADIAL_MODELS else ()
         self._terms = np.array([*known, *[0] * 8][: 4 if self._is_fisheye else 8], np.float32)
         self.is_pinhole = not (self._is_fisheye or self._terms.any())
         self._field = _WIDEST
         grid = pixel_grid(size)
-        self.rays = self.unproject(grid)
+        self.rays = np.moveaxis(np.moveaxis(self.unproject(grid), -1, 0).copy(), 0, -1)  # Planar.
         # A calibration may not hold out to the corners, and a fisheye may see past 90 degrees.
         self.covered = np.linalg.norm(self.project(self.rays) - grid, axis=-1) < 0.5
         self.rays[~self.covered] = (0, 0, 1)
@@ -68,15 +68,17 @@ class Lens:
         """A point that the lens cannot see lands far outside the image."""
         # cv2.projectPoints also computes a Jacobian for every point, which is not needed.
         unseen = points[..., 2] <= 1e-6
-        depth = np.where(unseen, 1, points[..., 2])
+        depth = np.where(unseen, 1, points[..., 2]) if unseen.any() else points[..., 2]
         x, y = points[..., 0] / depth, points[..., 1] / depth
         if not self.is_pinhole:
             radius = np.maximum(np.hypot(x, y), 1e-6)
             unseen |= radius > self._field
             x, y = self._distort(x, y, np.minimum(radius, self._field))
         (fx, _, cx), (_, fy, cy) = self.K[:2].tolist()
-        pixels = np.stack([fx * x + cx, fy * y + cy], axis=-1).astype(np.float32, copy=False)
-        pixels[unseen] = _FAR_OUTSIDE
+        pixels = np.empty((*x.shape, 2), np.float32)
+        pixels[..., 0], pixels[..., 1] = fx * x + cx, fy * y + cy
+        if unseen.any():
+            pixels[unseen] = _FAR_OUTSIDE
         return pixels
 
     def turn_for(self, shift: Array) -> Array:
@@ -85,7 +87,7 @@ class Lens:
 
     def holds(self, pixels: Array) -> Array:
         """Whether each of (H, W, 2) places is inside the image."""
-        return cv2.inRange(pixels, np.full(2, -0.5), np.subtract(self.size, 0.5)) > 0
+        return cv2.inRange(pixels, *self._corners) > 0
 
     def _distort(self, x: Array, y: Array, radius: Array) -> tuple[Array, Array]:
         if self._is_fisheye:
@@ -112,6 +114,9 @@ def _series(terms: Array, square: Array) -> Array:
     return np.polyval(np.append(terms[::-1], np.float32(1)), square)
 
 
+@lru_cache(16)
 def pixel_grid(size: tuple[int, int]) -> Array:
-    """(H, W, 2): each pixel's own x and y."""
-    return np.dstack(np.meshgrid(*(np.arange(side, dtype=np.float32) for side in size)))
+    """(H, W, 2): each pixel's own x and y. Read-only."""
+    grid = np.dstack(np.meshgrid(*(np.arange(side, dtype=np.float32) for side in size)))
+    grid.flags.writeable = False
+    return grid

@@ -4,20 +4,14 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
-import torch
-from torch import Tensor
-from torch.nn import functional as F
 
+from terdnet_ros.alignment.blocks import search
 from terdnet_ros.alignment.motion import Motion
 from terdnet_ros.alignment.texture import Texture
 from terdnet_ros.alignment.view import View
 from terdnet_ros.alignment.warp import Lookup
 from terdnet_ros.frames import Array, sampled
 
-_BLOCK, _STRIDE = 9, 3  # In cells of the coarse texture, which are two pixels wide.
-_MIN_LENGTH = 0.9  # Of a block as a vector; a shorter one is bare.
-_MIN_COSINE = 0.35
-_RATIO = 0.92
 _KEYPOINTS = 800
 _KEYPOINT_RATIO = 0.8
 
@@ -51,7 +45,7 @@ def match_blocks(
     `texture` is the live image's under that guess. Blocks of edge directions match from day to
     night and on bare walls, where keypoints do not.
     """
-    own, found = _search(keyframe.texture.coarse, texture.coarse, reach // 2)
+    own, found = search(keyframe.texture.coarse, texture.coarse, reach // 2)
     if len(own):
         own = 2 * own + 0.5
         found = _refined(keyframe.texture.fine, texture.fine, own, 2 * found + 0.5)
@@ -75,43 +69,6 @@ def match_keypoints(keyframe: View, live: View) -> Matches:
     return Matches(
         keyframe.lens.unproject(own[list(pairs)]), live.lens.unproject(other[list(pairs.values())])
     )
-
-
-def _search(reference: Array, other: Array, reach: int) -> tuple[Array, Array]:
-    """The centres of the blocks that have one clear best place, and those places, in cells."""
-    rows, columns = other.shape[:2]
-    first = _BLOCK // 2 - 1  # Blocks may overhang the border by a cell.
-    xs, ys = (range(first, side - first, _STRIDE) for side in (columns, rows))
-    blocks = _blocks(reference)[first:-first:_STRIDE, first:-first:_STRIDE].flatten(2)
-    candidates = _blocks(other).flatten(2)
-    own_lengths, lengths = blocks.norm(dim=2).tolist(), candidates.norm(dim=2) + _MIN_LENGTH / 2
-    pairs = []
-    for y, row, row_lengths in zip(ys, blocks, own_lengths, strict=True):
-        top = max(y - reach, 0)
-        band = slice(top, y + reach + 1)
-        products = (row @ candidates[band].flatten(0, 1).T).view(len(xs), -1, columns)
-        for x, product, length in zip(
-            xs, (products / lengths[band]).numpy(), row_lengths, strict=True
-        ):
-            left = max(x - reach, 0)
-            window = product[:, left : x + reach + 1]
-            if length > _MIN_LENGTH and (peak := _clear_peak(window, _MIN_COSINE * length)):
-                pairs.append((x, y, left + peak[0], top + peak[1]))
-    own, found = np.hsplit(np.array(pairs, np.float32).reshape(-1, 4), 2)
-    return own, found
-
-
-def _clear_peak(scores: Array, floor: float) -> tuple[int, int] | None:
-    """It overwrites the scores around the peak."""
-    _, best, _, (x, y) = cv2.minMaxLoc(scores)
-    scores[max(y - 2, 0) : y + 3, max(x - 2, 0) : x + 3] = 0
-    return (x, y) if best > floor and cv2.minMaxLoc(scores)[1] < _RATIO * best else None
-
-
-def _blocks(texture: Array) -> Tensor:
-    """(H, W, row, column, channel): the block around each cell, without copying it."""
-    padded = F.pad(torch.from_numpy(texture), (0, 0, *[_BLOCK // 2] * 4))
-    return padded.unfold(0, _BLOCK, 1).unfold(1, _BLOCK, 1).permute(0, 1, 3, 4, 2)
 
 
 def _refined(reference: Array, other: Array, own: Array, found: Array) -> Array:

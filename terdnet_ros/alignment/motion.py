@@ -29,11 +29,11 @@ class Motion:
         return cls.of_pixels(resampling(first.size, second.size), first, second)
 
     def carry(self, rays: Array, nearness: Array | float = 0) -> Array:
-        lifted = np.empty((rays[..., 0].size, 1, 4), np.float32)
-        lifted[:, 0, :3], lifted[:, 0, 3] = rays.reshape(-1, 3), np.ravel(nearness)
-        return cv2.transform(lifted, np.column_stack([self.plane, self.epipole])).reshape(
-            rays.shape
-        )
+        """Each coordinate of the result is contiguous, which makes projecting it much quicker."""
+        points = self.plane.astype(np.float32) @ rays.reshape(-1, 3).T
+        if np.any(nearness):
+            points += np.outer(self.epipole.astype(np.float32), np.float32(nearness))
+        return points.T.reshape(rays.shape)
 
     def inverse(self) -> "Motion":
         back = cv2.invert(self.plane)[1]

@@ -55,10 +55,9 @@ def _is_unrivalled(places: Array, cosine: Array) -> Array:
     """Of the cells that claim one place in the live image, the lesser ones are hidden or gone."""
     cells = np.rint(places / 2).astype(np.int64)
     _, claims = np.unique(cells[..., 0] * 65536 + cells[..., 1], return_inverse=True)
-    claims = claims.reshape(cosine.shape)
     strongest = np.zeros(cosine.size, np.float32)
-    np.maximum.at(strongest, claims, cosine)
-    return cosine > strongest[claims] - _RIVAL_MARGIN
+    np.maximum.at(strongest, claims.ravel(), cosine.ravel())
+    return cosine > strongest[claims].reshape(cosine.shape) - _RIVAL_MARGIN
 
 
 def _cosines(keyframe: View, live: View, motion: Motion, planes: Array) -> Array:

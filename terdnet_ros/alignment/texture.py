@@ -1,6 +1,7 @@
 """A description of an image's edges that light changes little."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import cv2
 import numpy as np
@@ -21,22 +22,18 @@ def halve(pixels: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Texture:
-    """Edge directions (H, W, 4), at a view's size and at half of it."""
+    """Edge directions (H, W, 4), at a view's size and at half of it; zero where not visible."""
 
-    fine: Array
-    coarse: Array
+    shades: Array
+    visible: Array | None = None
 
-    @classmethod
-    def of(cls, shades: Array, visible: Array | None = None) -> "Texture":
-        """Zero where the image is not visible."""
-        fine, coarse = (
-            _directions(shades),
-            _directions(halve(cv2.GaussianBlur(shades, (3, 3), 0.8))),
-        )
-        if visible is None:
-            return cls(fine, coarse)
-        mask = visible.view(np.uint8)
-        return cls(cv2.copyTo(fine, mask), cv2.copyTo(coarse, mask[::2, ::2].copy()))
+    @cached_property
+    def fine(self) -> Array:
+        return self._masked(_directions(self.shades), 1)
+
+    @cached_property
+    def coarse(self) -> Array:
+        return self._masked(_directions(halve(cv2.GaussianBlur(self.shades, (3, 3), 0.8))), 2)
 
     def agreement(self, other: "Texture") -> float:
         """The cosine, from 0 for unrelated images to 1. A small overlap scores less."""
@@ -50,6 +47,11 @@ class Texture:
         _, peak, _, where = cv2.minMaxLoc(cv2.matchTemplate(padded, own, cv2.TM_CCORR))
         energy = cv2.norm(own) * cv2.norm(others)
         return 4 * np.subtract(where, (across, down)), peak / max(energy, 1e-6)
+
+    def _masked(self, directions: Array, step: int) -> Array:
+        if self.visible is None:
+            return directions
+        return cv2.copyTo(directions, self.visible.view(np.uint8)[::step, ::step])
 
 
 def _directions(shades: Array) -> Array:

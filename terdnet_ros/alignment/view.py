@@ -65,7 +65,7 @@ class View:
 
     @cached_property
     def texture(self) -> Texture:
-        return Texture.of(self.shades)
+        return Texture(self.shades)
 
 
 def _nearness(depth: Array | None, size: tuple[int, int]) -> Array | None:

@@ -1,6 +1,7 @@
 """Where each pixel of one view lies in the other, and whether it is visible there."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import cv2
 import numpy as np
@@ -10,7 +11,7 @@ from terdnet_ros.alignment.lens import pixel_grid
 from terdnet_ros.alignment.motion import Motion
 from terdnet_ros.alignment.texture import Texture
 from terdnet_ros.alignment.view import View
-from terdnet_ros.frames import Array, sampled, size_of
+from terdnet_ros.frames import Array, resampling, sampled, size_of
 
 _CRACKS = np.ones((3, 3), np.uint8)
 _ROUND_TRIP = 2.0  # Pixels. A longer one ends on another surface, which hides this one.
@@ -34,15 +35,15 @@ class Lookup:
 
     def texture(self, other: View) -> Texture:
         """The other view's, as it would look from this one."""
-        return Texture.of(self.fetch(other.shades), self.visible)
+        return Texture(self.fetch(other.shades), self.visible)
 
     def resized(self, own: tuple[int, int], other: tuple[int, int]) -> "Lookup":
         """The same, between the two images at other sizes."""
         if (own, other) == (size_of(self.places), self.size):
             return self
         # Offsets are resized, since places would be clamped along the border.
-        offsets = _as_shares(self.places, self.size) - _shares(size_of(self.places))
-        places = (cv2.resize(offsets, own) + _shares(own)) * np.array(other, np.float32) - 0.5
+        offsets = _rescaled(self.places, self.size, other) - _unmoved(size_of(self.places), other)
+        places = cv2.resize(offsets, own) + _unmoved(own, other)
         return Lookup(places, cv2.resize(self.visible.astype(np.float32), own) > 0.5, other)
 
 
@@ -120,9 +121,11 @@ def _carried(source: View, target: View, motion: Motion, nearness: Array) -> Arr
     return np.where(closed > np.finfo(np.float32).min, closed, -np.inf)
 
 
-def _shares(size: tuple[int, int]) -> Array:
-    return _as_shares(pixel_grid(size), size)
+@lru_cache(16)
+def _unmoved(own: tuple[int, int], other: tuple[int, int]) -> Array:
+    """Each pixel's place in the same view at another size."""
+    return _rescaled(pixel_grid(own), own, other)
 
 
-def _as_shares(places: Array, size: tuple[int, int]) -> Array:
-    return (places + 0.5) / np.array(size, np.float32)
+def _rescaled(places: Array, size: tuple[int, int], other: tuple[int, int]) -> Array:
+    return cv2.transform(places, resampling(size, other)[:2])

@@ -1,7 +1,7 @@
 """Recognising patches that leftover parallax alone could have raised."""
 
+import cv2
 import numpy as np
-from scipy import ndimage
 
 from terdnet_ros.frames import Array
 
@@ -15,11 +15,11 @@ def may_be_parallax(scores: Array, outline: float, slack: Array) -> Array:
     Beside a near object each view shows a strip that the other hides. Without depth, such a strip
     cannot be told from a faint small change.
     """
-    labels, count = ndimage.label(scores > outline, np.ones((3, 3)))
+    flagged = scores > outline
+    count, labels = cv2.connectedComponents(flagged.view(np.uint8))
     areas, slacks, sums = (
-        np.bincount(labels.ravel(), weights, count + 1)
-        for weights in (None, slack.ravel(), scores.ravel())
+        np.bincount(labels[flagged], weights, count)
+        for weights in (None, slack[flagged], scores[flagged])
     )
     doubtful = (areas**1.5 < slacks) & (areas - sums > _DOUBT * (1 - outline) * areas)
-    doubtful[0] = False
     return doubtful[labels]

@@ -22,7 +22,8 @@ def check_usable(image: Array) -> None:
     scale = min(np.sqrt(_JUDGED_PIXELS / (rows * columns)), 1)
     grey = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
     grey = cv2.resize(grey, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
-    darkest, dark, bright, brightest = np.percentile(grey, [0.1, 3, 99, 99.9])
+    shares = cv2.calcHist([grey], [0], None, [256], [0, 256]).cumsum() / grey.size
+    darkest, dark, bright, brightest = np.searchsorted(shares, [0.001, 0.03, 0.99, 0.999])
     if bright < 12:
         raise UnusableImageError("the image is black")
     if dark > 247:
@@ -37,4 +38,7 @@ def check_usable(image: Array) -> None:
 
 def _strongest_edges(grey: Array) -> float:
     strength = cv2.magnitude(cv2.Sobel(grey, -1, 1, 0), cv2.Sobel(grey, -1, 0, 1))
-    return float(np.percentile(strength, 99.9))
+    rank = strength.size // 1000 + 1
+    # The rank-th of a sample is no higher, so it spares sorting all the weak ones.
+    floor = np.sort(strength.ravel()[::17])[-rank]
+    return float(np.sort(strength[strength >= floor])[-rank])

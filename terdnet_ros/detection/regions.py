@@ -30,14 +30,17 @@ class RegionRule:
 def find_change(scores: Array, valid: Array, rule: RegionRule) -> Change:
     """Regions come largest first."""
     above = ((scores > rule.lowest) & (valid > 0)).view(np.uint8)
-    count, labels, stats, _ = cv2.connectedComponentsWithStats(above)
-    mask = np.zeros_like(above)
+    mask, (left, top, across, down) = np.zeros_like(above), cv2.boundingRect(above)
+    if not across:
+        return Change(mask, valid, (), scores)
+    count, labels, stats, _ = cv2.connectedComponentsWithStats(above[top:, left:][:down, :across])
     regions = []
     for label in range(1, count):
         x, y, width, height, area = stats[label].tolist()
         if area >= rule.min_region * mask.size:
+            inside = labels[y : y + height, x : x + width] == label
+            x, y = x + left, y + top
             box = np.s_[y : y + height, x : x + width]
-            inside = labels[box] == label
             if (own := scores[box][inside]).max() > rule.threshold:
                 mask[box][inside] = 255
                 regions.append(Region(x, y, width, height, area, float(own.mean())))

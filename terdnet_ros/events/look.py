@@ -2,18 +2,16 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 from scipy import ndimage
 
 from terdnet_ros.alignment.view import View
+from terdnet_ros.detection.aligned_pair import AlignedPair
 from terdnet_ros.events.patches import cut_at_necks, cut_by_depth
 from terdnet_ros.frames import Array, Change, Frame, Kind, resized
-
-if TYPE_CHECKING:
-    from terdnet_ros.detection.aligned_pair import AlignedPair  # It loads torch.
 
 _SMALLEST_PATCH = 10
 _WHOLE = 0.98
@@ -38,7 +36,7 @@ class Look:
     frame: Frame
     keyframe_id: int
     view: View
-    pair: "AlignedPair"
+    pair: AlignedPair
     mask: Array  # At the live image's size.
     scores: Array
     valid: Array
@@ -54,7 +52,7 @@ class Look:
         view: View,
         keyframe_id: int,
         keyframe: View,
-        pair: "AlignedPair",
+        pair: AlignedPair,
         change: Change,
     ) -> "Look":
         changed, valid = (
@@ -133,7 +131,7 @@ class Sighting(NamedTuple):
         return bool(ndimage.binary_erosion(self.look.valid)[self.inside].mean() > _WHOLE)
 
 
-def _depth_then(keyframe: View, pair: "AlignedPair", pose: Array) -> Array | None:
+def _depth_then(keyframe: View, pair: AlignedPair, pose: Array) -> Array | None:
     """The keyframe's depth, as the live camera would have measured it."""
     if keyframe.nearness is None or keyframe.pose is None:
         return None
