@@ -8,12 +8,14 @@ from typing import Any
 import torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from terdnet_ros.errors import ModelError
 from terdnet_ros.models.fusion import LEVELS
 from terdnet_ros.models.hub import weights_of
 from terdnet_ros.models.sam import SamEncoder
 from terdnet_ros.models.sam_weights import pretrained_vit_b
+from terdnet_ros.models.spec import MAX_WORKING_SIDE
 
 _DINOV2_S = "vit_small_patch14_reg4_dinov2.lvd142m"
 # timm's name, how timm is to build it, and how many of its blocks run.
@@ -28,6 +30,8 @@ ENCODERS = ("sam-b", *_TIMM_VITS)
 class TimmEncoder(nn.Module):
     """A timm vision transformer with the interface of `SamEncoder`."""
 
+    resampling: Tensor
+
     def __init__(self, name: str, options: dict[str, Any], blocks: int, weights: Path) -> None:
         import timm  # Slow to import, and the default model does not need it.
 
@@ -36,18 +40,38 @@ class TimmEncoder(nn.Module):
             name,
             pretrained=True,
             pretrained_cfg_overlay={"file": str(weights)},
-            dynamic_img_size=True,
             **options,
         )
         self._levels = [math.ceil(blocks * (level + 1) / LEVELS) - 1 for level in range(LEVELS)]
         self.vit.prune_intermediate_layers(self._levels)
         self.channels: int = self.vit.embed_dim
         self.stride: int = self.vit.patch_embed.patch_size[0]
+        resampling = _resampling(self.vit.patch_embed.grid_size[0], MAX_WORKING_SIDE // self.stride)
+        self.register_buffer("resampling", resampling, persistent=False)
 
     def forward(self, images: Tensor) -> Tensor:
         """Normalised RGB (B, 3, H, W) to features (B, H / stride, W / stride, 4, C)."""
-        levels = self.vit.get_intermediate_layers(images, n=self._levels, reshape=True)
-        return torch.stack([level.permute(0, 2, 3, 1) for level in levels], dim=3)
+        vit: Any = self.vit
+        patches = vit.patch_embed.proj(images).permute(0, 2, 3, 1)
+        count, rows, columns, _ = patches.shape
+        side = vit.patch_embed.grid_size[0]
+        positions = self.resampling[rows, :rows] @ vit.pos_embed.reshape(side, -1)
+        positions = self.resampling[columns, :columns] @ positions.reshape(-1, side, self.channels)
+        prefix = torch.cat([vit.cls_token, vit.reg_token], dim=1).expand(count, -1, -1)
+        x, levels = torch.cat([prefix, (patches + positions).flatten(1, 2)], dim=1), []
+        for depth, block in enumerate(vit.blocks):
+            x = block(x)
+            if depth in self._levels:
+                levels.append(x[:, vit.num_prefix_tokens :])
+        return torch.stack(levels, dim=2).reshape(count, rows, columns, LEVELS, self.channels)
+
+
+def _resampling(side: int, most: int) -> Tensor:
+    """[n, :n] takes `side` positions to n as timm does, in a form that ONNX runtimes can run."""
+    table, unit = torch.zeros(most + 2, most + 1, side), torch.eye(side)[None, None]
+    for n in range(1, most + 2):
+        table[n, :n] = F.interpolate(unit, (n, side), mode="bicubic", antialias=True)[0, 0]
+    return table
 
 
 Encoder = SamEncoder | TimmEncoder

@@ -27,18 +27,14 @@ def local_correlation(m0: Tensor, m1: Tensor, radius: int) -> Tensor:
     Each entry is the channel mean of m0 at a token times m1 at an offset from it, and zero
     outside the image. Rows are multiplied whole, which is much faster than shifting features.
     """
-    rows, columns, channels = m0.shape[1], m0.shape[2], m0.shape[-1]
-    side = 2 * radius + 1
-    # One product for each row of m0, against the band of rows of m1 that it can reach.
-    left, right = (m.permute(0, 3, 1, 2, 4).contiguous() for m in (m0, m1))
-    bands = []
-    for y in range(rows):
-        top, bottom = max(y - radius, 0), min(y + radius + 1, rows)
-        products = left[:, :, y] @ right[:, :, top:bottom].flatten(2, 3).mT
-        padding = (radius, radius, top - (y - radius), y + radius + 1 - bottom)
-        bands.append(F.pad(products.unflatten(-1, (-1, columns)), padding))
-    windows = torch.stack(bands, dim=1).unfold(-1, side, 1)
-    return windows.diagonal(dim1=3, dim2=5).permute(0, 1, 5, 2, 3, 4) / channels
+    (_, rows, columns, _, channels), side = m0.shape, 2 * radius + 1
+    left = m0.permute(1, 0, 3, 2, 4).contiguous()
+    right = F.pad(m1.permute(1, 0, 3, 4, 2), (radius, radius, 0, 0, 0, 0, 0, 0, radius, radius))
+    products = torch.stack([left @ right[dy : dy + rows] for dy in range(side)])
+    # In rows that are one longer, each token's own band starts in the first column.
+    skewed = F.pad(products.flatten(-2), (0, columns))
+    skewed = skewed.reshape(side, rows, -1, m0.shape[3], columns, columns + side)
+    return skewed[..., :side].permute(2, 1, 4, 3, 0, 5) / channels
 
 
 def correlation_peaks(volume: Tensor) -> Tensor:
@@ -49,10 +45,10 @@ def correlation_peaks(volume: Tensor) -> Tensor:
     """
     rows, columns, side = volume.shape[1], volume.shape[2], volume.shape[-1]
     radius = side // 2
-    padded = F.pad(volume, (0, 0, 0, 0, 0, 0, radius, radius, radius, radius)).flip(-2, -1)
     # The t0 token at offset o from a t1 token holds their product at offset -o.
-    from_t1 = padded.unfold(1, rows, 1).unfold(2, columns, 1)
-    from_t1 = from_t1.diagonal(dim1=1, dim2=4).diagonal(dim1=1, dim2=3).permute(0, 2, 3, 1, 4, 5)
+    padded = F.pad(volume, (0, 0, 0, 0, 0, 0, radius, radius, radius, radius))
+    by_column = torch.stack([padded[:, :, k : k + columns, ..., -1 - k] for k in range(side)], 5)
+    from_t1 = torch.stack([by_column[:, k : k + rows, :, :, -1 - k] for k in range(side)], 4)
     near = slice(radius - 1, radius + 2)
     windows = (volume, volume[..., near, near], from_t1, from_t1[..., near, near])
     return torch.stack([window.amax((-2, -1)) for window in windows], dim=-1)

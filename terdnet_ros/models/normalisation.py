@@ -1,5 +1,6 @@
 """Making the encoder's features fit to compare. Not in the paper."""
 
+import math
 from collections.abc import Iterable
 
 import torch
@@ -23,6 +24,7 @@ class FeatureNorm(nn.Module):
         super().__init__()
         self.register_buffer("mean", torch.zeros(LEVELS, channels))
         self.register_buffer("std", torch.ones(LEVELS, channels))
+        self._width = kept or channels
         directions = torch.eye(channels, kept).repeat(LEVELS, 1, 1) if kept else None
         self.register_buffer("directions", directions)
 
@@ -45,5 +47,6 @@ class FeatureNorm(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         standard = (features - self.mean) / self.std
         if self.directions is not None:
-            standard = torch.einsum("...lc,lck->...lk", standard, self.directions)
-        return F.rms_norm(standard, standard.shape[-1:], eps=1e-6)
+            standard = (standard.flatten(0, -3).transpose(0, 1) @ self.directions).transpose(0, 1)
+            standard = standard.reshape(*features.shape[:-1], self._width)
+        return F.normalize(standard, dim=-1, eps=1e-4) * math.sqrt(self._width)

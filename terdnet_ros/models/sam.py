@@ -3,7 +3,6 @@
 from functools import partial
 
 import torch
-from einops import rearrange
 from segment_anything.modeling.image_encoder import Attention, ImageEncoderViT
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -44,54 +43,49 @@ class SamEncoder(nn.Module):
 
 
 def _attend(attention: Attention, x: Tensor, window: int) -> Tensor:
-    """Windows that the image's edge cuts are batched apart, so that padding asks no queries."""
-    h, w = (window, window) if window else x.shape[1:3]
-    bands = [
-        torch.cat([_in_windows(attention, tile, h, w) for tile in _whole_and_cut(band, 2, w)], 2)
-        for band in _whole_and_cut(attention.qkv(x), 1, h)
-    ]
-    return attention.proj(torch.cat(bands, 1))
-
-
-def _whole_and_cut(tokens: Tensor, dim: int, window: int) -> tuple[Tensor, ...]:
-    cut = tokens.shape[dim] % window
-    return tokens.split([size for size in (tokens.shape[dim] - cut, cut) if size], dim)
-
-
-def _in_windows(attention: Attention, qkv: Tensor, h: int, w: int) -> Tensor:
-    """Attention within windows of h by w tokens that are all whole, or all cut alike."""
-    rows, columns = min(qkv.shape[1], h), min(qkv.shape[2], w)
-    counts = {"down": qkv.shape[1] // rows, "across": qkv.shape[2] // columns}
-    parts = rearrange(
-        qkv,
-        "b (down h) (across w) (part head c) -> part (b down across) head h w c",
-        part=3,
-        head=attention.num_heads,
-        **counts,
-    )
-    q = parts[0]
+    """No step depends on the size of the image, so that one exported graph serves every camera."""
+    qkv, (_, rows, columns, _) = attention.qkv(x), x.shape
+    if not window:
+        return attention.proj(_in_windows(attention, qkv))
+    down, across = (rows + window - 1) // window, (columns + window - 1) // window
     # Stock pads with zeros before the projection, and a zero token projects to the bias.
-    padding = attention.qkv.bias.view(3, 1, attention.num_heads, 1, 1, -1)[1:]
-    padded = padding.expand(-1, len(q), -1, h, w, -1).clone()
-    padded[..., :rows, :columns, :] = parts[1:]
-    k, v = padded.flatten(3, 4)
-    by_row = torch.einsum("bnhwc,hkc->bnhwk", q, _relative(attention.rel_pos_h, h)[:rows])
-    by_column = torch.einsum("bnhwc,wkc->bnhwk", q, _relative(attention.rel_pos_w, w)[:columns])
-    # A product with one-hot rows adds each key's row term and column term.
-    bias = torch.cat([by_row, by_column], dim=-1).flatten(2, 3) @ _row_and_column(h, w, q)
-    out = F.scaled_dot_product_attention(q.flatten(2, 3), k, v, attn_mask=bias)
-    return rearrange(
-        out, "(b down across) head (h w) c -> b (down h) (across w) (head c)", h=rows, **counts
-    )
+    padding = (0, 0, 0, across * window - columns, 0, down * window - rows)
+    padded = F.pad(qkv - attention.qkv.bias, padding) + attention.qkv.bias
+    windows = padded.reshape(-1, down, window, across, window, qkv.shape[-1]).transpose(2, 3)
+    out = _in_windows(attention, windows.flatten(0, 2))
+    out = out.reshape(-1, down, across, window, window, x.shape[-1]).transpose(2, 3)
+    out = out.reshape(-1, down * window, across * window, x.shape[-1])
+    return attention.proj(out[:, :rows, :columns])
+
+
+def _in_windows(attention: Attention, qkv: Tensor) -> Tensor:
+    """(window, h, w, 3 C) to (window, h, w, C).
+
+    Relative positions ride along as further channels: a query holds its term for each row and
+    column, and a key marks its own. So no bias of tokens by tokens is ever built.
+    """
+    (count, h, w, _), heads, width = qkv.shape, attention.num_heads, attention.rel_pos_h.shape[1]
+    q, k, v = qkv.reshape(count, h, w, 3, heads, width).unbind(3)
+    by_row = q.flatten(2, 3) @ _relative(attention.rel_pos_h, h)
+    by_column = q.transpose(1, 2).flatten(2, 3) @ _relative(attention.rel_pos_w, w)
+    by_row = by_row.reshape(count, h, w, heads, h)
+    by_column = by_column.reshape(count, w, h, heads, w).transpose(1, 2)
+    marks = _row_and_column(h, w, q)[:, :, None].expand(count, -1, -1, heads, -1)
+    q, k = torch.cat([q * attention.scale, by_row, by_column], -1), torch.cat([k, marks], -1)
+    if q.is_cuda:  # Its fused kernels take channels in eights.
+        q, k = (F.pad(part, (0, -part.shape[-1] % 8)) for part in (q, k))
+    q, k, v = (part.flatten(1, 2).transpose(1, 2) for part in (q, k, v))
+    out = F.scaled_dot_product_attention(q, k, v, scale=1.0)
+    return out.transpose(1, 2).reshape(count, h, w, heads * width)
 
 
 def _relative(table: Tensor, size: int) -> Tensor:
-    """Embeddings (query, key, C). The table is cropped, so a token's distance keeps its meaning."""
+    """Embeddings (query, C, key). The table is cropped, so a token's distance keeps its meaning."""
     position = torch.arange(size, device=table.device)
-    return table[position[:, None] - position[None, :] + len(table) // 2]
+    return table[position[:, None] - position[None, :] + table.shape[0] // 2].transpose(1, 2)
 
 
 def _row_and_column(h: int, w: int, like: Tensor) -> Tensor:
-    """(h + w, h * w): each key's column is one at the key's row and at its column."""
-    rows, columns = (torch.eye(n, dtype=like.dtype, device=like.device) for n in (h, w))
-    return torch.cat([rows.repeat_interleave(w, dim=1), columns.repeat(1, h)])
+    """(h, w, h + w): one at each token's row, and at its column."""
+    y, x, slot = (torch.arange(size, device=like.device) for size in (h, w, h + w))
+    return ((slot == y[:, None, None]) | (slot == h + x[:, None])).to(like.dtype)
