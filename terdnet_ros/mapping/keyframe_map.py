@@ -9,7 +9,7 @@ import numpy as np
 from terdnet_ros.config import Config
 from terdnet_ros.errors import MapError
 from terdnet_ros.frames import Array, Frame, Match
-from terdnet_ros.mapping.pose_index import PoseIndex
+from terdnet_ros.mapping.pose_index import PoseIndex, offsets
 from terdnet_ros.mapping.store import KeyframeStore, Standing
 from terdnet_ros.mapping.zones import Zones
 
@@ -40,12 +40,17 @@ class KeyframeMap:
         except MapError:
             self.store.close()
             raise
-        self._index = PoseIndex(ids, poses, config.keyframe_distance, config.keyframe_angle)
+        spacing = config.keyframe_distance, config.keyframe_angle
+        self._index = PoseIndex(ids, poses, *spacing)
         self.last_generation = max((s.generation for s in self._standings.values()), default=0)
         self._ids = ids
         self._poses = dict(zip(ids, poses, strict=True))
+        # The few that reach far are searched apart, or every search would have to be that wide.
         strides = np.linalg.norm(np.diff(poses[:, :3, 3], axis=0), axis=1)
-        self._furthest = strides[strides <= _LONGEST_STRIDE].max(initial=config.max_distance)
+        nearer = np.minimum(np.append(strides, np.inf), np.insert(strides, 0, np.inf))
+        far = np.flatnonzero((nearer > config.max_distance) & (nearer <= _LONGEST_STRIDE))
+        self._far = PoseIndex([ids[row] for row in far], poses[far], *spacing)
+        self._far_ids = {ids[row] for row in far}
         self._this_visit: set[int] = set()
 
     def __len__(self) -> int:
@@ -56,14 +61,15 @@ class KeyframeMap:
 
     def move_to(self, pose: Array) -> list[Match]:
         """Follow the camera, and give the keyframes in reach from earlier visits, nearest first."""
-        angle = self._config.max_angle
-        around = self.near(pose, _LEAVING * self._furthest, min(_LEAVING * angle, 180))
-        reach = {match.keyframe_id: self._reach(match.keyframe_id) for match in around}
-        self._this_visit &= {
-            m.keyframe_id for m in around if m.distance <= _LEAVING * reach[m.keyframe_id]
-        }
-        earlier = (match for match in around if match.keyframe_id not in self._this_visit)
-        return [m for m in earlier if m.distance <= reach[m.keyframe_id] and m.angle <= angle]
+        metres, degrees = self._config.max_distance, self._config.max_angle
+        self._leave(pose)
+        matches = self.near(pose, metres, degrees)
+        if self._far_ids:
+            far = self._in_use(self._far.near(pose, _LONGEST_STRIDE, degrees))
+            matches += [m for m in far if metres < m.distance <= self._reach(m.keyframe_id)]
+            gaps = self._index.gap(*np.reshape([(m.distance, m.angle) for m in matches], (-1, 2)).T)
+            matches = [matches[row] for row in np.argsort(gaps, kind="stable")]
+        return [match for match in matches if match.keyframe_id not in self._this_visit]
 
     def pose_of(self, keyframe_id: int) -> Array:
         return self._poses[keyframe_id]
@@ -74,8 +80,14 @@ class KeyframeMap:
     def poses(self) -> dict[int, Array]:
         return self._poses.copy()
 
+    def route_from(self, keyframe_id: int) -> list[int]:
+        """All ids in the order of their recording, from this one round to the one before it."""
+        ids = self._ids.copy()  # Another thread may be recording.
+        row = bisect_left(ids, keyframe_id)
+        return ids[row:] + ids[:row]
+
     def near(self, pose: Array, metres: float, degrees: float) -> list[Match]:
-        return [m for m in self._index.near(pose, metres, degrees) if m.keyframe_id in self._poses]
+        return self._in_use(self._index.near(pose, metres, degrees))
 
     def close_to(self, pose: Array) -> list[Match]:
         return self.near(pose, *self._config.close_limits)
@@ -91,7 +103,7 @@ class KeyframeMap:
         self._ids.append(keyframe_id)
         self._poses[keyframe_id], self._standings[keyframe_id] = frame.pose, standing
         self.last_generation = max(self.last_generation, standing.generation)
-        self._furthest = max(self._furthest, self._reach(keyframe_id))
+        self._note_far_ones_around(keyframe_id)
         return Match(keyframe_id, 0.0, 0.0)
 
     def retire(self, ids: list[int]) -> None:
@@ -99,13 +111,38 @@ class KeyframeMap:
             self.store.retire(ids)
         for keyframe_id in ids:
             del self._ids[bisect_left(self._ids, keyframe_id)], self._poses[keyframe_id]
+            self._this_visit.discard(keyframe_id)
+            self._note_far_ones_around(keyframe_id)
+
+    def _in_use(self, matches: list[Match]) -> list[Match]:
+        return [match for match in matches if match.keyframe_id in self._poses]
+
+    def _leave(self, pose: Array) -> None:
+        if ids := list(self._this_visit):
+            distances, angles = offsets(np.array([self._poses[i] for i in ids]), pose)
+            self._this_visit = {
+                keyframe_id
+                for keyframe_id, distance, angle in zip(ids, distances, angles, strict=True)
+                if angle <= _LEAVING * self._config.max_angle
+                and distance <= _LEAVING * self._reach(keyframe_id)
+            }
+
+    def _note_far_ones_around(self, keyframe_id: int) -> None:
+        for own in self._around(keyframe_id):
+            if own not in self._far_ids and self._reach(own) > self._config.max_distance:
+                self._far_ids.add(own)
+                self._far.add(own, self._poses[own])
+
+    def _around(self, keyframe_id: int) -> list[int]:
+        """It, if it is in use, and its neighbours in the order of recording."""
+        row = bisect_left(self._ids, keyframe_id)
+        return self._ids[max(row - 1, 0) : row + 2]
 
     def _reach(self, keyframe_id: int) -> float:
         """A fast vehicle leaves keyframes far apart, and the route between them is known too."""
-        row = bisect_left(self._ids, keyframe_id)
         strides = [
             math.dist(self._poses[keyframe_id][:3, 3], self._poses[neighbour][:3, 3])
-            for neighbour in self._ids[max(row - 1, 0) : row + 2]
+            for neighbour in self._around(keyframe_id)
             if neighbour != keyframe_id
         ]
         stride = min(strides, default=0)

@@ -1,5 +1,6 @@
 """Finding keyframes by position and viewing direction."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -26,34 +27,33 @@ class PoseIndex:
 
     def __init__(self, ids: Sequence[int], poses: Array, metres: float, degrees: float) -> None:
         self._metres, self._degrees = metres, degrees
-        self._ids, self._poses = list(ids), list(poses)
-        self._rebuild()
+        self._rebuild(np.array(ids, int), poses)
 
     def add(self, keyframe_id: int, pose: Array) -> None:
-        self._ids.append(keyframe_id)
-        self._poses.append(pose)
-        if len(self._ids) - self._tree.n > _UNINDEXED:
-            self._rebuild()
+        if self._count == len(self._ids):
+            self._rebuild(self._ids, self._poses)
+        self._ids[self._count], self._poses[self._count] = keyframe_id, pose
+        self._count += 1
 
     def near(self, pose: Array, metres: float, degrees: float) -> list[Match]:
         """The keyframes within both limits, nearest first."""
         radius = np.hypot(metres / self._metres, _chord(degrees) / _chord(self._degrees)) + 1e-6
-        rows = self._tree.query_ball_point(self._points(pose[None])[0], radius)
-        rows = [*sorted(rows), *range(self._tree.n, len(self._ids))]
-        distances, angles = offsets(
-            np.reshape([self._poses[row] for row in rows], (-1, 4, 4)), pose
-        )
-        order = np.argsort(
-            np.hypot(distances / self._metres, angles / self._degrees), kind="stable"
-        )
-        within = (distances <= metres) & (angles <= degrees)
-        return [
-            Match(self._ids[rows[i]], float(distances[i]), float(angles[i]))
-            for i in order[within[order]]
-        ]
+        found = self._tree.query_ball_point(self._points(pose[None])[0], radius, return_sorted=True)
+        rows = np.concatenate([np.array(found, int), np.arange(self._tree.n, self._count)])
+        distances, angles = offsets(self._poses[rows], pose)
+        within = np.flatnonzero((distances <= metres) & (angles <= degrees))
+        order = within[np.argsort(self.gap(distances[within], angles[within]), kind="stable")]
+        columns = (self._ids[rows[order]], distances[order], angles[order])
+        return list(map(Match, *(column.tolist() for column in columns)))
 
-    def _rebuild(self) -> None:
-        self._tree = KDTree(self._points(np.reshape(self._poses, (-1, 4, 4))))
+    def gap(self, metres: Array, degrees: Array) -> Array:
+        """What "nearest" goes by."""
+        return np.hypot(metres / self._metres, degrees / self._degrees)
+
+    def _rebuild(self, ids: Array, poses: Array) -> None:
+        self._tree = KDTree(self._points(poses), balanced_tree=False)
+        self._count, self._ids = len(ids), np.pad(ids, (0, _UNINDEXED))
+        self._poses = np.pad(poses, ((0, _UNINDEXED), (0, 0), (0, 0)))
 
     def _points(self, poses: Array) -> Array:
         rotations = poses[:, :3, :3].reshape(-1, 9) / _chord(self._degrees)
@@ -62,4 +62,4 @@ class PoseIndex:
 
 def _chord(degrees: float) -> float:
     """The distance between two rotation matrices, as vectors, that differ by this angle."""
-    return float(np.sqrt(8) * np.sin(np.radians(degrees) / 2))
+    return math.sqrt(8) * math.sin(math.radians(degrees) / 2)

@@ -4,12 +4,13 @@ import fcntl
 import os
 from collections.abc import Iterable
 from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 from terdnet_ros.errors import MapError
 from terdnet_ros.frames import Array, Frame
-from terdnet_ros.mapping.columns import frame_columns, frame_from, poses_from
+from terdnet_ros.mapping.columns import frame_columns, frame_from, pixels_from, poses_from
 from terdnet_ros.mapping.database import Database, Format
 
 FILE_NAME = "map.sqlite3"
@@ -102,7 +103,8 @@ class KeyframeStore:
             "SELECT id, coalesce(appearance, ''), coalesce(generation, 0)"
             " FROM keyframes LEFT JOIN standings USING (id)"
         )
-        return {row[0]: Standing(*row[1:]) for row in rows}
+        shared = cache(Standing)  # A large map has few different ones.
+        return {row[0]: shared(row[1], row[2]) for row in rows}
 
     def load(self, keyframe_id: int) -> Frame:
         query = "SELECT stamp, pose, camera, image, depth FROM keyframes JOIN pixels USING (id)"
@@ -110,6 +112,16 @@ class KeyframeStore:
             if not (rows := self.db.rows(f"{query} WHERE id = ?", keyframe_id)):
                 raise ValueError("it is missing")
             return frame_from(*rows[0])
+
+    def jpeg_of(self, keyframe_id: int) -> bytes:
+        with self.db.explained(f"read keyframe {keyframe_id} of"):
+            if not (rows := self.db.rows("SELECT image FROM pixels WHERE id = ?", keyframe_id)):
+                raise ValueError("it is missing")
+            return rows[0][0]
+
+    def image_of(self, keyframe_id: int) -> Array:
+        with self.db.explained(f"read keyframe {keyframe_id} of"):
+            return pixels_from(self.jpeg_of(keyframe_id))
 
     @property
     def _no_map(self) -> str:

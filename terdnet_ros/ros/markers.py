@@ -29,8 +29,8 @@ def draw_markers(header: Header, coverage: Coverage, events: Sequence[Event]) ->
         )
 
     markers = [Marker(header=header, action=Marker.DELETEALL)]
-    poses = list(coverage.poses().items())
-    poses = poses[:: len(poses) // _MOST_KEYFRAMES + 1]
+    known = coverage.poses()
+    poses = [(i, known[i]) for i in list(known)[:: len(known) // _MOST_KEYFRAMES + 1]]
     checked = [(i, pose) for i, pose in poses if i in coverage.checked]
     for group, own, side, colour in (
         ("keyframes", poses, 0.06, _GREY),
