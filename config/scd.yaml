@@ -34,11 +34,17 @@
     max_distance: 1.0
     # A keyframe turned by more degrees is not compared.
     max_angle: 30.0
+    # Gigabytes of disk for keyframes' features. 0: none.
+    feature_cache: 2.0
 
-    # A shipped model's name, or a weights file.
+    # A shipped model's name, a weights file, or an ONNX export.
     model: terdnet-sam-b
     # auto (CUDA if present), cpu, cuda or cuda:N.
     device: auto
+    # auto (torch on CUDA, else onnxruntime), onnxruntime or torch.
+    runtime: auto
+    # auto (float16 on CUDA, else int8), float32, or another by name.
+    precision: auto
     # The encoder's .safetensors or .pth file. Empty: use Hugging Face.
     encoder_weights: ""
     # Score that a change must pass somewhere. 0: the model's own.

@@ -1,34 +1,46 @@
 """Comparing a frame with the best of the keyframes near it."""
 
-from functools import lru_cache
-from typing import TYPE_CHECKING
+from contextlib import suppress
+
+from cachetools import LRUCache, cached
 
 from terdnet_ros.alignment.view import View
+from terdnet_ros.detection.detector import Detector, Reference
 from terdnet_ros.errors import MapError, NotAlignedError
 from terdnet_ros.events.confirmation import KEYFRAMES_APART
 from terdnet_ros.events.look import Look
 from terdnet_ros.frames import Frame, Match, Result, Status, size_of
+from terdnet_ros.lookahead import LookAhead
 from terdnet_ros.mapping.chooser import KeyframeChooser
 from terdnet_ros.mapping.keyframe_map import KeyframeMap
+from terdnet_ros.runtime.feature_cache import FeatureCache
+from terdnet_ros.stages import stage
 
-if TYPE_CHECKING:
-    from terdnet_ros.detection.detector import Detector, Reference
-
-_CACHED_KEYFRAMES = 128
+_CACHED_BYTES = 128 * 2**20
 
 
 class Comparer:
-    def __init__(self, keyframes: KeyframeMap, detector: "Detector") -> None:
+    def __init__(self, keyframes: KeyframeMap, detector: Detector, gigabytes: float) -> None:
+        """`gigabytes` of disk may hold features."""
         self._map, self._detector, self._chooser = keyframes, detector, KeyframeChooser(keyframes)
-        self._reference = lru_cache(_CACHED_KEYFRAMES)(self._load_reference)
+        self._features = FeatureCache(detector.engine, gigabytes)
+        self._reference = cached(LRUCache(_CACHED_BYTES, _bytes_of))(self._load_reference)
+        for keyframe_id in keyframes.route_from(0)[:1]:
+            with suppress(MapError):
+                detector.engine.warm_up(keyframes.store.image_of(keyframe_id))
+        self.ahead = LookAhead(keyframes, detector.engine, self._features)
+
+    def close(self) -> None:
+        self.ahead.close()
 
     def compare(self, frame: Frame, matches: list[Match]) -> tuple[Result, Look | None]:
         """There is a look only if the frame was compared."""
-        view = View.of_frame(frame)
-        for match in self._chooser.in_turn(view, matches):
-            result, look = self._compare_with(frame, view, match)
-            if result.status is not Status.NOT_ALIGNED:
-                break
+        with self.ahead.held_back():
+            view = View.of_frame(frame)
+            for match in self._chooser.in_turn(view, matches):
+                result, look = self._compare_with(frame, view, match)
+                if result.status is not Status.NOT_ALIGNED:
+                    break
         return result, look
 
     def look_again(self, look: Look, matches: list[Match]) -> Look | None:
@@ -50,11 +62,17 @@ class Comparer:
         pair = pair.hiding(zones.of_image(reference.view.size), zones.of_image(view.size))
         pair = pair.hiding(None, zones.of_world(view, frame.pose, match.keyframe_id))
         change = self._detector.judge(reference, pair, size_of(frame.image))
-        return (
-            Result(frame.stamp, Status.COMPARED, "", match, change, reference.image, frame.image),
-            Look.of(frame, view, match.keyframe_id, reference.view, pair, change),
-        )
+        with stage("events"):
+            look = Look.of(frame, view, match.keyframe_id, reference.view, pair, change)
+        images = reference.image, frame.image
+        return Result(frame.stamp, Status.COMPARED, "", match, change, *images), look
 
-    def _load_reference(self, keyframe_id: int) -> "Reference":
-        image = self._map.store.load(keyframe_id).image
-        return self._detector.prepare(image, self._chooser.view_of(keyframe_id))
+    @stage("keyframe")
+    def _load_reference(self, keyframe_id: int) -> Reference:
+        store, view = self._map.store, self._chooser.view_of(keyframe_id)
+        image = self._detector.engine.shrink(store.image_of(keyframe_id))
+        return Reference(image, view, self._features.encoded(store.jpeg_of(keyframe_id), image))
+
+
+def _bytes_of(reference: Reference) -> int:
+    return min(sum(part.nbytes for part in reference.encoded), _CACHED_BYTES)

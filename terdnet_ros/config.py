@@ -41,8 +41,16 @@ class Settings(BaseModel):
 
 
 class ModelConfig(Settings):
-    model: str = Field("terdnet-sam-b", description="A shipped model's name, or a weights file.")
+    model: str = Field(
+        "terdnet-sam-b", description="A shipped model's name, a weights file, or an ONNX export."
+    )
     device: str = Field("auto", description="auto (CUDA if present), cpu, cuda or cuda:N.")
+    runtime: Literal["auto", "onnxruntime", "torch"] = Field(
+        "auto", description="auto (torch on CUDA, else onnxruntime), onnxruntime or torch."
+    )
+    precision: Literal["auto", "float32", "float16", "bfloat16", "int8"] = Field(
+        "auto", description="auto (float16 on CUDA, else int8), float32, or another by name."
+    )
     encoder_weights: OptionalPath = Field(
         None, description="The encoder's .safetensors or .pth file. Empty: use Hugging Face."
     )
@@ -110,6 +118,9 @@ class MapConfig(Settings):
     )
     max_angle: float = Field(
         30.0, gt=0, le=180, description="A keyframe turned by more degrees is not compared."
+    )
+    feature_cache: float = Field(
+        2.0, ge=0, description="Gigabytes of disk for keyframes' features. 0: none."
     )
 
     @property

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 from terdnet_ros.comparer import Comparer
 from terdnet_ros.config import Config
+from terdnet_ros.detection.detector import Detector
 from terdnet_ros.detection.quality import check_usable
 from terdnet_ros.errors import TerdnetError, UnusableImageError
 from terdnet_ros.events.store import EventStore
@@ -16,25 +16,33 @@ from terdnet_ros.frames import Frame, Match, Result, Status
 from terdnet_ros.mapping.coverage import Coverage
 from terdnet_ros.mapping.keyframe_map import KeyframeMap
 from terdnet_ros.mapping.recorder import Recorder
-
-if TYPE_CHECKING:
-    from terdnet_ros.detection.detector import Detector
+from terdnet_ros.stages import stage
 
 
 class Patrol:
     """Use it as a context manager, or call `close`, to let another process record."""
 
-    def __init__(self, config: Config, detector: "Detector | None" = None) -> None:
+    def __init__(self, config: Config, detector: Detector | None = None) -> None:
         self.detector = detector
         self._open(config, is_same_run=False)
 
+    @stage("match")
     def process(self, frame: Frame) -> Result:
         found = find_keyframes(self.map, frame, self.config.mode)
         if isinstance(found, Result):
             return found
         if found and self._comparer:
-            return self._compare(self._comparer, frame, found)
-        return self._record(frame)
+            result = self._compare(self._comparer, frame, found)
+        else:
+            result = self._record(frame)
+        if result.match and self._comparer:
+            self._comparer.ahead.follow(result.match.keyframe_id)
+        return result
+
+    def load_ahead(self) -> None:
+        """Wait until the keyframes ahead are encoded, which otherwise happens in idle moments."""
+        if self._comparer:
+            self._comparer.ahead.wait()
 
     def retune(self, config: Config) -> None:
         """Take on new values of the settings in `config.TUNABLE`."""
@@ -71,19 +79,20 @@ class Patrol:
 
     def _open(self, config: Config, *, is_same_run: bool) -> None:
         if self.detector is None and config.mode != "map":
-            from terdnet_ros.detection.detector import Detector  # Recording needs no torch.
-
             self.detector = Detector(config)
         with ExitStack() as cleanup:
             self.map = cleanup.enter_context(closing(KeyframeMap(config, is_same_run=is_same_run)))
             self.events = cleanup.enter_context(closing(EventStore(config.events_file)))
-            self.tracker = Tracker(self.events, config, lambda i: self.map.store.load(i).image)
+            self.tracker = Tracker(self.events, config, self.map.store.image_of)
             if not (len(self.map) or is_same_run):  # Any events are of a map that was deleted.
                 self.tracker.drop_all()
+            self._comparer = None
+            if self.detector and config.mode != "map":
+                comparer = Comparer(self.map, self.detector, config.feature_cache)
+                self._comparer = cleanup.enter_context(closing(comparer))
             self._cleanup = cleanup.pop_all()
         self.config, self.coverage = config, Coverage(self.map)
         self._recorder = Recorder(self.map, config)
-        self._comparer = Comparer(self.map, self.detector) if self.detector else None
 
     def _compare(self, comparer: Comparer, frame: Frame, matches: list[Match]) -> Result:
         self._recorder.end_stretch()
@@ -95,8 +104,9 @@ class Patrol:
             return replace(result, detail=f"no event can follow: {doubt}")
         if not look.pair.confirmed:
             return replace(result, detail="no event can follow: it does not fit its keyframe")
-        raised, cleared = self.tracker.update(look, partial(comparer.look_again, look, matches))
-        in_view = tuple(track.event.id for track in self.tracker.showing(look))
+        with stage("events"):
+            raised, cleared = self.tracker.update(look, partial(comparer.look_again, look, matches))
+            in_view = tuple(track.event.id for track in self.tracker.showing(look))
         return replace(result, raised=raised, cleared=cleared, in_view=in_view)
 
     def _record(self, frame: Frame) -> Result:

@@ -1,3 +1,4 @@
+import shutil
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,22 @@ settings.load_profile("seeded")
 def _own_ros_home(tmp_path, monkeypatch):
     """No test may touch the map of whoever runs it."""
     monkeypatch.setenv("ROS_HOME", str(tmp_path / "ros_home"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    """One for all tests, so that each model is compiled once."""
+    folder = tmp_path_factory.mktemp("cache")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TERDNET_CACHE", str(folder))
+        yield
+    shutil.rmtree(folder)
+
+
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("TERDNET_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
 
 
 @pytest.fixture(scope="session")

@@ -15,6 +15,7 @@ from terdnet_ros.detection.detector import Detector
 from terdnet_ros.frames import Camera, Frame, resized
 from terdnet_ros.models.spec import ModelSpec
 from terdnet_ros.patrol import Patrol
+from terdnet_ros.runtime.engine import Engine
 from terdnet_ros.sources.route_bag import RouteBag
 
 SIZE, FOCAL, WALL = (320, 240), 260.0, 4.0
@@ -94,19 +95,19 @@ def write_bag(path, frames):
     return path
 
 
-class ColourEngine:
+class ColourEngine(Engine):
     """The wall is grey and the cards are not."""
 
-    spec, description = ModelSpec(), "cpu"
+    spec, description, identity = ModelSpec(), "cpu", "colours"
 
     def shrink(self, image):
         return resized(image, (160, 120))
 
     def encode(self, image):
-        return image - image.mean(axis=2, keepdims=True)
+        return [image[None], image - image.mean(axis=2, keepdims=True)]
 
-    def compare(self, t0, t1):
-        return (np.abs(t0 - t1).max(axis=2) > 70).astype(np.float32)
+    def decode(self, t0, t1):
+        return (np.abs(t0[1] - t1[1]).max(axis=2) > 70).astype(np.float32)
 
 
 def patrol(mode="detect", **settings):

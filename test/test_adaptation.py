@@ -12,7 +12,7 @@ from terdnet_ros.adaptation.trials import Rates
 from terdnet_ros.adaptation.verdict import MAX_RECALL_LOSS, THRESHOLDS, choose_threshold, is_better
 from terdnet_ros.config import ModelConfig
 from terdnet_ros.detection.detector import Detector
-from terdnet_ros.models.weights import read_spec, shipped_weights
+from terdnet_ros.models.weights_file import read_spec, shipped_weights
 from terdnet_ros.sources.route_bag import RouteBag
 
 FAST = ("--model", "terdnet-fast")

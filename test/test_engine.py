@@ -4,66 +4,123 @@ import pytest
 import torch
 
 from samples import f1, room, with_carton
+from terdnet_ros.config import ModelConfig
 from terdnet_ros.errors import ModelError
 from terdnet_ros.models.weights import load_model
-from terdnet_ros.runtime.devices import choose_device, is_x86
-from terdnet_ros.runtime.engine import Engine
+from terdnet_ros.runtime.devices import is_x86
+from terdnet_ros.runtime.halves import DecoderHalf, EncoderHalf
+from terdnet_ros.runtime.loading import load_engine
+from terdnet_ros.runtime.onnx_engine import runs_on_gpu
 
-CPU = torch.device("cpu")
+SAM, FAST = "terdnet-sam-b", "terdnet-fast"
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-needs_x86 = pytest.mark.skipif(not is_x86(CPU), reason="needs AVX2")
+needs_onnx_cuda = pytest.mark.skipif(not runs_on_gpu(), reason="needs onnxruntime-gpu")
+needs_x86 = pytest.mark.skipif(not is_x86(torch.device("cpu")), reason="needs AVX2")
 
 
-@pytest.fixture(scope="module")
-def pair():
+def pair(size=(256, 192)):
     images = (room(), with_carton(room(38))[0])
-    return [cv2.resize(image, (256, 192), interpolation=cv2.INTER_AREA) for image in images]
+    return [cv2.resize(image, size, interpolation=cv2.INTER_AREA) for image in images]
+
+
+def as_trained(model, images):
+    """float32, with nothing folded or cached."""
+    return model.compare(*(model.encode(torch.from_numpy(i)[None]) for i in images))[0].numpy()
 
 
 @pytest.fixture(scope="module")
-def plain_scores(pair):
-    """From the network as it is trained: float32, with nothing folded or cached."""
-    model = load_model("terdnet-sam-b")
-    return model.compare(*(model.encode(torch.from_numpy(image)[None]) for image in pair))[
-        0
-    ].numpy()
+def plain_scores():
+    return {name: as_trained(load_model(name), pair()) for name in (SAM, FAST)}
 
 
-def scores(engine, pair):
-    return engine.compare(*map(engine.encode, pair))
+def scores(engine, images):
+    return engine.compare(*map(engine.encode, images))
 
 
-def test_the_float32_engine_is_exact(pair, plain_scores):
-    engine = Engine(load_model("terdnet-sam-b"), CPU, torch.float32)
-    np.testing.assert_allclose(scores(engine, pair), plain_scores, atol=1e-3)
+def engine_for(model, device="cpu", runtime="auto", precision="auto"):
+    return load_engine(
+        ModelConfig(model=model, device=device, runtime=runtime, precision=precision)
+    )
 
 
 @pytest.mark.parametrize(
-    ("device", "dtype"),
-    [
-        ("cpu", torch.bfloat16),
-        pytest.param("cpu", torch.int8, marks=needs_x86),
-        pytest.param("cuda", torch.float16, marks=needs_cuda),
-    ],
+    ("name", "runtime"), [(SAM, "onnxruntime"), (FAST, "onnxruntime"), (FAST, "torch")]
 )
-def test_low_precision_gives_the_same_mask(pair, plain_scores, device, dtype):
-    engine = Engine(load_model("terdnet-sam-b"), torch.device(device), dtype)
+def test_float32_is_exact_in_every_shape(name, runtime):
+    engine, model = engine_for(name, "cpu", runtime, "float32"), load_model(name)
+    # Past a window of SAM's in each direction, and the least there is.
+    for size in ((240, 48), (32, 240), (32, 32), *[(1024, 32)] * (name == FAST)):
+        images = pair(size)
+        np.testing.assert_allclose(scores(engine, images), as_trained(model, images), atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        (SAM, "cpu", "onnxruntime", "int8"),
+        (FAST, "cpu", "onnxruntime", "int8"),
+        (FAST, "cpu", "torch", "bfloat16"),
+        pytest.param((FAST, "cpu", "torch", "int8"), marks=needs_x86),
+        pytest.param((SAM, "cuda", "torch", "float16"), marks=needs_cuda),
+        pytest.param((FAST, "cuda", "torch", "float16"), marks=needs_cuda),
+        pytest.param((SAM, "cuda", "onnxruntime", "auto"), marks=[needs_cuda, needs_onnx_cuda]),
+    ],
+    ids=" ".join,
+)
+def test_low_precision_gives_the_same_mask(plain_scores, settings):
+    engine, name, (before, after) = engine_for(*settings), settings[0], pair()
+    stored = engine.from_host(before, engine.to_host(engine.encode(before)))
+    found = engine.compare(stored, engine.encode(after))
+    assert settings[-1] in (engine.description + " auto")
+    # The fast model's scores on this carton lie close around its threshold.
     for level in (engine.spec.outline, engine.spec.threshold):
-        assert f1(scores(engine, pair) > level, plain_scores > level) > 95
+        assert f1(found > level, plain_scores[name] > level) > {SAM: 95, FAST: 90}[name]
 
 
-def test_overflow_is_an_error_not_an_empty_mask(pair):
-    model = load_model("terdnet-sam-b")
-    model.encoder.pos_embed.fill_(torch.inf)
+@needs_cuda
+def test_a_replayed_graph_leaves_earlier_features_alone_and_never_waits():
+    engine, (before, after) = engine_for(FAST, "cuda"), pair()
+    expected, kept = scores(engine, (before, after)), engine.encode(before)
+    scores(engine, pair((128, 96)))
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        later = engine.encode(after)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    np.testing.assert_array_equal(engine.compare(kept, later), expected)
+
+
+@pytest.mark.parametrize("name", [SAM, FAST])
+def test_the_network_neither_reads_from_a_gpu_nor_copies_to_it(name):
+    """A CUDA graph could capture neither. Tensors without data refuse both, with no GPU."""
+    model = load_model(name)
+    encoder, decoder = EncoderHalf(model), DecoderHalf(model)
+    model.encoder.half(), model.decoder.half(), model.to("meta")
+    image = torch.zeros(1, 208, 272, 3, dtype=torch.uint8, device="meta")
+    encoded = (image, *encoder(image))
+    (probability,) = decoder(*encoded, *encoded)
+    assert (probability.shape, probability.dtype) == ((1, 208, 272), torch.float32)
+
+
+def test_overflow_is_an_error_not_an_empty_mask():
+    engine = engine_for(FAST)
+    image, *features = engine.encode(pair()[0])
+    broken = [image, *(np.full_like(part, np.nan) for part in features)]
     with pytest.raises(ModelError, match="NaN"):
-        scores(Engine(model, CPU), pair)
+        engine.compare(broken, broken)
 
 
-def test_a_gpu_that_is_not_there_is_an_error():
+@pytest.mark.parametrize("runtime", ["auto", "onnxruntime", "torch"])
+def test_a_gpu_that_is_not_there_is_an_error(runtime):
     with pytest.raises(ModelError, match="CUDA"):
-        choose_device("cuda:99" if torch.cuda.is_available() else "cuda")
+        engine_for(FAST, "cuda:99", runtime)
 
 
 def test_an_unknown_device_lists_the_known_ones():
     with pytest.raises(ModelError, match="auto, cpu, cuda"):
-        choose_device("gpu")
+        engine_for(FAST, "gpu")
+
+
+def test_a_precision_that_the_runtime_lacks_is_an_error():
+    with pytest.raises(ModelError, match="float32 or int8, not bfloat16"):
+        engine_for(FAST, precision="bfloat16")

@@ -23,7 +23,7 @@ FRAMES = [*lap(1, [BOX]), shot(30, 110, [Card(30)])]
 @pytest.fixture
 def replay(terdnet, tmp_path, monkeypatch):
     """Gives the folder of a replay of FRAMES, on a map that goes on for 3 m more."""
-    monkeypatch.setattr("terdnet_ros.runtime.engine.Engine.load", lambda _: ColourEngine())
+    monkeypatch.setattr("terdnet_ros.detection.detector.load_engine", lambda _: ColourEngine())
     drive([*lap(0), *(shot(3 + i / 4, 50 + i) for i in range(10))], "map")
     own = write_bag(tmp_path / "<b>aisle & 3", FRAMES)
 

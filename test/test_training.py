@@ -11,7 +11,7 @@ from terdnet_ros.config import read_settings, validated
 from terdnet_ros.errors import InputError
 from terdnet_ros.models.sam import SamEncoder
 from terdnet_ros.models.spec import Architecture
-from terdnet_ros.models.weights import read_spec, shipped_weights
+from terdnet_ros.models.weights_file import read_spec, shipped_weights
 from terdnet_ros.sources.image_files import write_image
 from terdnet_ros.training.material import Material
 from terdnet_ros.training.optimiser import orthogonalised

@@ -8,8 +8,9 @@ from terdnet_ros.errors import ModelError
 from terdnet_ros.frames import size_of
 from terdnet_ros.models.spec import Architecture, ModelSpec
 from terdnet_ros.models.terdnet import Decoder
-from terdnet_ros.models.weights import load_model, save_weights, shipped_weights
-from terdnet_ros.runtime.engine import Engine
+from terdnet_ros.models.weights import load_model, save_weights
+from terdnet_ros.models.weights_file import shipped_weights
+from terdnet_ros.runtime.torch_engine import TorchEngine
 
 NARROW = Architecture(projected=2, fused=4, hidden=2, upsampler=(4, 3, 2, 2))
 SPEC = ModelSpec(architecture=NARROW, working_pixels=64 * 96, threshold=0.7)
@@ -35,7 +36,7 @@ def test_a_file_of_an_earlier_format_gives_the_scores_that_it_gave_then(version,
         load_model(str(folder / "decoder.safetensors")),
         np.load(folder / "scores.npy"),
     )
-    engine = Engine(model, torch.device("cpu"), torch.float32)
+    engine = TorchEngine(model, torch.device("cpu"), torch.float32)
     scores = engine.compare(*(engine.encode(noise(seed, size_of(expected))) for seed in (0, 1)))
     np.testing.assert_allclose(scores, expected, atol=1e-3)
     assert (engine.spec.threshold, engine.spec.outline) == (0.6, 1)

@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 
 import typer
 
-from revisit import LapEngine, drive, record, revisit
+from revisit import drive, lap_engine, record, revisit
 from terdnet_ros.cli.options import with_settings
 from terdnet_ros.cli.output import print_table
 from terdnet_ros.config import ModelConfig
@@ -61,7 +61,7 @@ def _laps(plan: RoutePlan) -> tuple[list[Frame], list[Frame], list[Shot]]:
 
 def _score(model: str, mapped: list[Frame], shots: list[Shot]) -> tuple[str, str, float]:
     """Percentages of pixels."""
-    engine = LapEngine.load(ModelConfig(model=model))
+    engine = lap_engine(ModelConfig(model=model))
     changes = revisit(engine, mapped, [shot.frame for shot in shots], "parallax")
     frames = [Counts.of(c.mask, c.valid, s.changed) for c, s in zip(changes, shots, strict=True)]
     hits, misses = sum(f.hits for f in frames), sum(f.misses for f in frames)

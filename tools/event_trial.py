@@ -11,13 +11,14 @@ from typing import NamedTuple
 
 import typer
 
-from revisit import LapEngine, record
+from revisit import lap_engine, record
 from terdnet_ros.cli.output import print_table, progress
 from terdnet_ros.config import Config, ModelConfig
 from terdnet_ros.detection.detector import Detector
 from terdnet_ros.evaluation.event_scores import EventScores, TrueObjects
 from terdnet_ros.frames import Frame
 from terdnet_ros.patrol import Patrol
+from terdnet_ros.runtime.engine import Engine
 from terdnet_ros.simulation.plan import RoutePlan
 from terdnet_ros.simulation.route import Route
 from terdnet_ros.sources.recording import open_recording
@@ -41,7 +42,7 @@ def main(
     every: int = 1,
 ) -> None:
     """The rendered bags are kept in WORK. --every 2 compares only every second frame."""
-    engine = LapEngine.load(ModelConfig(model=model))
+    engine = lap_engine(ModelConfig(model=model))
     scores: dict[tuple[str, str], list[Scores]] = {
         key: [] for key in product(_DEPTH_TOPICS, _CHANGES)
     }
@@ -66,7 +67,7 @@ def main(
     )
 
 
-def _score(bag: Path, config: Config, engine: LapEngine, every: int) -> Scores:
+def _score(bag: Path, config: Config, engine: Engine, every: int) -> Scores:
     split = json.loads((bag / "truth.json").read_text())["second_lap_starts"]
     with TemporaryDirectory() as folder:
         with open_recording(bag, config, (0, split)) as first:

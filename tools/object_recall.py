@@ -8,11 +8,12 @@ import numpy as np
 import typer
 from scipy import ndimage
 
-from revisit import LapEngine, drive, revisit
+from revisit import drive, lap_engine, revisit
 from terdnet_ros.cli.output import print_table, progress
 from terdnet_ros.config import ModelConfig
 from terdnet_ros.evaluation.metrics import Counts, score
 from terdnet_ros.frames import Array, Change
+from terdnet_ros.runtime.engine import Engine
 from terdnet_ros.simulation.plan import RoutePlan
 from terdnet_ros.simulation.route import Route
 
@@ -23,7 +24,7 @@ _EVERY = 2  # Of the second lap's frames.
 
 def main(model: list[str] = typer.Option([ModelConfig().model]), seeds: int = 5) -> None:  # noqa: B008
     """Each site is driven twice: four objects are added, and then the same four are removed."""
-    engines = {name: LapEngine.load(ModelConfig(model=name)) for name in model}
+    engines = {name: lap_engine(ModelConfig(model=name)) for name in model}
     counts: dict[tuple[str, str], list[Counts]] = defaultdict(list)
     sightings: dict[tuple[str, str], list[tuple[int, bool, bool]]] = defaultdict(list)
     for seed in progress(range(seeds), "Driving"):
@@ -44,7 +45,7 @@ def main(model: list[str] = typer.Option([ModelConfig().model]), seeds: int = 5)
     print_table(("model", "objects", "pooled F1", "F1", *sizes_in_px, "uncut"), rows)
 
 
-def _compare(engines: dict[str, LapEngine], plan: RoutePlan) -> Iterator[tuple[str, Change, Array]]:
+def _compare(engines: dict[str, Engine], plan: RoutePlan) -> Iterator[tuple[str, Change, Array]]:
     with closing(Route(plan)) as route:
         count = route.frames_per_lap
         mapped, shots = drive(route, range(count)), drive(route, range(count, 2 * count, _EVERY))

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from revisit import LapEngine, revisit
+from revisit import lap_engine, revisit
 from terdnet_ros.cli.options import with_settings
 from terdnet_ros.cli.output import print_table, progress
 from terdnet_ros.config import AlignmentMethod, ModelConfig
@@ -32,7 +32,7 @@ def main(
     points: Annotated[str, typer.Option(help="/".join(_STRAYING))] = _POINTS,
     homography: Annotated[bool, typer.Option(help="Use a single homography instead.")] = False,
 ) -> None:
-    engine = LapEngine.load(ModelConfig())
+    engine = lap_engine(ModelConfig())
     whole, seen = defaultdict(list), defaultdict(list)
     for seed in progress(range(seeds), "Driving"):
         plan = config.model_copy(update={"seed": seed})

@@ -5,17 +5,19 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from terdnet_ros.config import AlignmentMethod, Config
+from terdnet_ros.config import AlignmentMethod, Config, ModelConfig
 from terdnet_ros.detection.detector import Detector
 from terdnet_ros.frames import Change, Frame
 from terdnet_ros.patrol import Patrol
 from terdnet_ros.runtime.engine import Engine
+from terdnet_ros.runtime.loading import load_engine
 from terdnet_ros.runtime.remembering import RememberingEngine
 from terdnet_ros.simulation.route import Route, Shot
 
 
-class LapEngine(RememberingEngine):
-    capacity = 400  # A lap's keyframes serve every variant of the revisit.
+def lap_engine(config: ModelConfig) -> Engine:
+    """A lap's images serve every variant of the revisit."""
+    return RememberingEngine(load_engine(config), images=400)
 
 
 def drive(route: Route, frames: range) -> list[Shot]:

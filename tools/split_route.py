@@ -5,13 +5,13 @@ from pathlib import Path
 import numpy as np
 import typer
 
-from revisit import LapEngine, revisit
+from revisit import lap_engine, revisit
 from route_folders import read_route
 from terdnet_ros.config import ModelConfig
 
 
 def main(route: Path, model: str = ModelConfig().model) -> None:
-    frames, engine = read_route(route), LapEngine.load(ModelConfig(model=model))
+    frames, engine = read_route(route), lap_engine(ModelConfig(model=model))
     for alignment in ("parallax", "homography"):
         changes = revisit(engine, frames[::2], frames[1::2], alignment)
         compared = np.mean([change.valid.any() for change in changes])

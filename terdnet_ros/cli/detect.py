@@ -26,7 +26,7 @@ def detect(
 ) -> None:
     """Write the change mask of two images, or of two folders matched by stem."""
     jobs = _jobs(t0, t1, out)
-    from terdnet_ros.detection.detector import Detector  # After the checks: torch loads slowly.
+    from terdnet_ros.detection.detector import Detector  # After the checks: it loads slowly.
 
     detector = Detector(config)
     compared, unreadable = 0, False

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from terdnet_ros.cli import adapt, bags, detect, models, robustness, simulate, upkeep
+from terdnet_ros.cli import adapt, bags, detect, models, robustness, simulate, speed, upkeep
 from terdnet_ros.cli.output import STDERR
 from terdnet_ros.errors import TerdnetError
 
@@ -20,7 +20,8 @@ app.command()(bags.patrol)
 app.command()(models.train)
 app.command()(adapt.adapt)
 app.command("eval")(models.evaluate)
-app.command()(models.bench)
+app.command()(speed.bench)
+app.command()(speed.export)
 app.command()(robustness.robustness)
 app.command()(simulate.simulate)
 

@@ -1,4 +1,4 @@
-"""terdnet train, eval and bench. They import torch only when they run."""
+"""terdnet train and eval. They import a runtime only when they run."""
 
 import json
 import logging
@@ -9,14 +9,13 @@ from typing import Annotated
 
 import typer
 
-from terdnet_ros.cli.options import with_settings
+from terdnet_ros.cli.options import AsJson, with_settings
 from terdnet_ros.cli.output import print_table, progress
 from terdnet_ros.config import Config, ModelConfig, read_settings, validated
 from terdnet_ros.errors import InputError
 from terdnet_ros.sources.pairs import labelled_sets
 
 _LOG = logging.getLogger(__name__)
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
 Folder = Annotated[Path, typer.Argument(exists=True, file_okay=False)]
 
 
@@ -91,31 +90,3 @@ def evaluate(
         (out / "scores.json").write_text(text + "\n")
         gallery.write(out / "gallery.html", config.model)
         _LOG.info("The worst pairs are in %s", out / "gallery.html")
-
-
-@with_settings(["model", "device", "encoder_weights"])
-def bench(
-    config: Config,
-    width: Annotated[int, typer.Option(min=160, max=8192)] = 640,
-    height: Annotated[int, typer.Option(min=120, max=8192)] = 480,
-    keyframes: Annotated[int, typer.Option(min=1, help="Three frames are timed at each.")] = 10,
-    as_json: AsJson = False,
-) -> None:
-    """Time a frame, and the two stock SAM passes that the paper's pipeline spends on a pair."""
-    from terdnet_ros.evaluation.benchmark import benchmark
-
-    timings = benchmark(config, (width, height), keyframes)
-    if as_json:
-        print(json.dumps(asdict(timings), indent=2))
-        return
-    rows = {
-        "stock SAM, two passes": timings.stock_pair,
-        f"{width}x{height} frame": timings.frame,
-        "first frame at a keyframe": timings.first_frame_at_keyframe,
-    }
-    print_table(
-        (timings.device, "ms", "times faster"),
-        [(name, 1000 * seconds, timings.stock_pair / seconds) for name, seconds in rows.items()],
-    )
-    share = timings.around_network / timings.frame
-    print(f"Alignment and all else around the network take {share:.0%} of a frame.")

@@ -11,6 +11,7 @@ import typer
 from terdnet_ros.config import Config, Settings, read_settings, validated
 
 _PRINTABLE = (str, float, int, Path, tuple)
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
 Command = Callable[..., None]
 
 

@@ -8,8 +8,9 @@ from terdnet_ros.detection.aligned_pair import AlignedPair
 from terdnet_ros.detection.quality import check_usable
 from terdnet_ros.detection.regions import RegionRule
 from terdnet_ros.frames import Array, Change, same_shape, size_of
-from terdnet_ros.models.terdnet import Encoded
-from terdnet_ros.runtime.engine import Engine
+from terdnet_ros.runtime.engine import Encoded, Engine
+from terdnet_ros.runtime.loading import load_engine
+from terdnet_ros.stages import stage
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +27,7 @@ class Detector:
 
     def __init__(self, config: ModelConfig | None = None, engine: Engine | None = None) -> None:
         config = config or ModelConfig()
-        self.engine = engine or Engine.load(config)
+        self.engine = engine or load_engine(config)
         self.retune(config)
 
     def retune(self, config: ModelConfig) -> None:
@@ -43,14 +44,15 @@ class Detector:
         same_view = same_shape(size_of(t0), size_of(t1))
         return self.compare(self.prepare(t0), t1, same_view=same_view)
 
-    def prepare(self, t0: Array, view: View | None = None) -> Reference:
+    def prepare(self, t0: Array) -> Reference:
         image = self.engine.shrink(t0)
-        return Reference(image, view or View.of(t0), self.engine.encode(image))
+        return Reference(image, View.of(t0), self.engine.encode(image))
 
     def compare(self, reference: Reference, t1: Array, *, same_view: bool) -> Change:
         pair = self.align(reference, t1, View.of(t1), same_view=same_view)
         return self.judge(reference, pair, size_of(t1))
 
+    @stage("align")
     def align(self, reference: Reference, t1: Array, view: View, *, same_view: bool) -> AlignedPair:
         """Warp t1 into the reference's view, so that its features stay valid.
 
@@ -64,5 +66,9 @@ class Detector:
 
     def judge(self, reference: Reference, pair: AlignedPair, size: tuple[int, int]) -> Change:
         """The change in the live frame, of the given (width, height)."""
-        scores = self.engine.compare(reference.encoded, self.engine.encode(pair.after))
-        return pair.change(scores, size, self._rule)
+        with stage("encode"):
+            encoded = self.engine.encode(pair.after)
+        with stage("decoder"):
+            scores = self.engine.compare(reference.encoded, encoded)
+        with stage("regions"):
+            return pair.change(scores, size, self._rule)

@@ -1,125 +1,179 @@
-"""Timing a frame beside the encoder work of the paper's pipeline."""
+"""Timing whole frames on a moving route, beside the encoder work of the paper's pipeline."""
 
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
-from itertools import product
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, replace
+from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TypeVar
+from typing import Any, TypeVar
 
-import cv2
 import numpy as np
-import torch
 
-from terdnet_ros.alignment.lens import pixel_grid
-from terdnet_ros.config import Config, ModelConfig
+from terdnet_ros.config import Config
 from terdnet_ros.detection.detector import Detector
 from terdnet_ros.errors import ModelError
-from terdnet_ros.frames import Array, Camera, Frame, Status, sampled
-from terdnet_ros.models.sam_weights import pretrained_vit_b
-from terdnet_ros.models.terdnet import Encoded
+from terdnet_ros.evaluation.bench_route import first_lap, second_lap
+from terdnet_ros.evaluation.metrics import Counts, average, score
+from terdnet_ros.evaluation.pairs import try_pair
+from terdnet_ros.frames import Frame, Result
+from terdnet_ros.models.spec import MAX_WORKING_SIDE
 from terdnet_ros.patrol import Patrol
-from terdnet_ros.runtime.devices import choose_device
-from terdnet_ros.runtime.engine import Engine
+from terdnet_ros.runtime.loading import load_engine
+from terdnet_ros.sources.messages import decode_image
+from terdnet_ros.sources.output_messages import result_message
+from terdnet_ros.sources.pairs import labelled_sets
+from terdnet_ros.sources.route_bag import CAMERA_FRAME, TYPES, raw_image, serialised
+from terdnet_ros.stages import STAGES, Stage, stage, timed
 
 Value = TypeVar("Value")
-_KEYFRAMES_IN_REACH = 6
+_PAPER_FRAMES = 3  # At most, on a CPU.
 
 
 @dataclass(frozen=True)
-class Timings:
-    """Medians, in seconds."""
+class Case:
+    name: str
+    config: Config
+    size: tuple[int, int]
+    frames: int
+    pairs: Path | None = None
+    at_paper_size: bool = False
 
+
+@dataclass(frozen=True)
+class Spread:
+    """Milliseconds."""
+
+    p50: float
+    p95: float
+
+    @classmethod
+    def of(cls, seconds: Sequence[float]) -> "Spread":
+        return cls(*np.percentile(1000 * np.array(seconds), [50, 95]).tolist())
+
+
+@dataclass(frozen=True)
+class Run:
+    name: str
     device: str
-    frame: float
-    around_network: float  # The part of a frame that is alignment, keyframe choice and regions.
-    first_frame_at_keyframe: float
-    stock_pair: float
+    frame: Spread
+    frame_at_new_keyframe: Spread
+    stages: dict[Stage, Spread]
+    start_up_seconds: float
+    peak_megabytes: float
+    route_f1: float | None  # Pooled.
+    pairs_f1: float | None  # The mean over the sets.
 
 
-class _TimedEngine(Engine):
-    seconds = 0.0
+def cases(usual: Case, *, paper_size: bool) -> Iterator[Case]:
+    def with_settings(name: str, **settings: object) -> Case:
+        return replace(usual, name=name, config=usual.config.model_copy(update=settings))
 
-    def encode(self, image: Array) -> Encoded:
-        return self._timed(partial(super().encode, image))
-
-    def compare(self, t0: Encoded, t1: Encoded) -> Array:
-        return self._timed(partial(super().compare, t0, t1))
-
-    def _timed(self, action: Callable[[], Value]) -> Value:
-        start = time.perf_counter()
-        value = action()
-        self.seconds += time.perf_counter() - start
-        return value
+    yield usual
+    yield replace(with_settings("cold cache", feature_cache=0), pairs=None)
+    if usual.config.precision != "float32":
+        yield with_settings("float32", precision="float32")
+    if paper_size:
+        size = (MAX_WORKING_SIDE, MAX_WORKING_SIDE)
+        yield Case("1024x1024", usual.config, size, usual.frames, at_paper_size=True)
 
 
-def benchmark(config: ModelConfig, size: tuple[int, int], keyframes: int) -> Timings:
-    """Revisit some places, three frames at each, then run stock SAM on the same device."""
-    engine = _TimedEngine.load(config)
-    detector, places = Detector(config, engine), range(keyframes + 1)
+def measure(case: Case) -> Run:
+    """In a new process, so that start-up and memory are this case's own."""
+    on_gpu = _apart(_compile, case.config).startswith("cuda")
+    if case.at_paper_size and not on_gpu:
+        case = replace(case, frames=min(case.frames, _PAPER_FRAMES))
     with TemporaryDirectory() as folder:
         with Patrol(Config(map_path=Path(folder), mode="map")) as patrol:
-            for place, step in product(places, range(_KEYFRAMES_IN_REACH)):
-                patrol.process(_frame(place, 0.16 * step, size))
-        with Patrol(Config(map_path=Path(folder), mode="detect"), detector) as patrol:
-            seconds = np.array(
-                [
-                    [_revisit(patrol, engine, _frame(p, -0.2, size)) for _ in range(3)]
-                    for p in places
-                ]
-            )[1:]  # The first place warms the kernels up.
-    frame, around_network = np.median(seconds[:, 1:], axis=(0, 1)).tolist()
-    first = float(np.median(seconds[:, 0, 0]))
-    return Timings(engine.description, frame, around_network, first, _stock_pair(config, detector))
+            for frame in first_lap(case.frames, case.size):
+                patrol.process(frame)
+        own = {"map_path": Path(folder), "events_path": None, "mode": "detect"}
+        config = case.config.model_copy(update=own | {"map_frame": patrol.config.map_frame})
+        return _apart(_drive, replace(case, config=config), time.time())
 
 
-def _revisit(patrol: Patrol, engine: _TimedEngine, frame: Frame) -> tuple[float, float]:
-    """Seconds in all, and outside the network."""
-    engine.seconds, start = 0, time.perf_counter()
-    result = patrol.process(frame)
-    seconds = time.perf_counter() - start
-    if result.status is not Status.COMPARED:
-        raise ModelError(f"A benchmark frame was not compared: {result.detail}.")
-    return seconds, seconds - engine.seconds
+def stock_pair(config: Config) -> float:
+    """Milliseconds for two float32 passes of segment_anything's own ViT-B at 1024 px."""
+    return _apart(_stock_pair, config)
 
 
-def _frame(place: int, sideways: float, size: tuple[int, int]) -> Frame:
-    """A scene with parallax and without depth, which costs alignment the most."""
-    (width, height), pose = size, np.eye(4)
-    pose[0, 3] = 10 * place + sideways
-    places = pixel_grid(size)
-    nearness = 0.25 + 0.07 * np.sin(7 * places / size).sum(axis=2)
-    places[..., 0] += width * sideways * nearness
-    K = np.array([[width, 0, width / 2], [0, width, height / 2], [0, 0, 1]])
-    return Frame(
-        time.monotonic_ns(), sampled(_clutter(place, size), places), pose, Camera(*size, K)
+def peak_megabytes(process: int | str = "self") -> float:
+    """getrusage would count the parent's peak too."""
+    status = Path(f"/proc/{process}/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+
+
+def _apart(function: Callable[..., Value], *arguments: Any) -> Value:
+    with ProcessPoolExecutor(1, get_context("spawn")) as process:
+        return process.submit(function, *arguments).result()
+
+
+def _compile(config: Config) -> str:
+    return load_engine(config).description
+
+
+def _drive(case: Case, launched: float) -> Run:
+    detector = Detector(case.config)
+    if case.at_paper_size:
+        whole = {"working_pixels": MAX_WORKING_SIDE**2}
+        detector.engine.spec = detector.engine.spec.model_copy(update=whole)
+    laps, counts = [], []
+    with Patrol(case.config, detector) as patrol:
+        start_up = time.time() - launched
+        shots = second_lap(case.frames, case.size)
+        patrol.load_ahead()
+        for frame, truth in shots:
+            result, seconds = _pass_through(patrol, frame)
+            if result.change is None:
+                raise ModelError(f"A benchmark frame was not compared: {result.detail}.")
+            laps.append(seconds)
+            counts.append(Counts.of(result.change.mask, result.change.valid, truth))
+    return Run(
+        case.name,
+        detector.engine.description,
+        Spread.of([sum(lap.values()) for lap in laps]),
+        Spread.of([sum(lap.values()) for lap in laps if lap["keyframe"]]),
+        {name: Spread.of([lap[name] for lap in laps]) for name in STAGES},
+        start_up,
+        peak_megabytes(),
+        score(counts).pooled_f1,
+        _f1_on(case.pairs, detector) if case.pairs else None,
     )
 
 
-def _stock_pair(config: ModelConfig, detector: Detector) -> float:
-    """Two float32 passes of segment_anything's own ViT-B at 1024 px, after one to warm up."""
-    device = choose_device(config.device)
-    is_sam = detector.engine.spec.architecture.encoder == "sam-b"
-    stock = pretrained_vit_b(config.encoder_weights if is_sam else None).to(device).eval()
+def _pass_through(patrol: Patrol, frame: Frame) -> tuple[Result, dict[Stage, float]]:
+    """From the bytes of an image message to those of the node's three answers."""
+    arriving = serialised(raw_image(frame.stamp, frame.image))
+    with timed() as seconds:
+        with stage("decode"):
+            image = decode_image(TYPES.deserialize_cdr(arriving, "sensor_msgs/msg/Image"))
+        result = patrol.process(replace(frame, image=image))
+        with stage("publish"):
+            serialised(result_message(result, CAMERA_FRAME, 0))
+            for mask in (result.change.mask, result.change.valid) if result.change else ():
+                serialised(raw_image(frame.stamp, mask))
+    return result, seconds
+
+
+def _f1_on(dataset: Path, detector: Detector) -> float | None:
+    sets = labelled_sets(dataset).values()
+    return average([score([try_pair(detector, pair).counts for pair in own]) for own in sets]).f1
+
+
+def _stock_pair(config: Config) -> float:
+    import torch
+
+    from terdnet_ros.models.sam_weights import pretrained_vit_b
+    from terdnet_ros.runtime.devices import choose_device
+
+    device, spec = choose_device(config.device), load_engine(config).spec
+    weights = config.encoder_weights if spec.architecture.encoder == "sam-b" else None
+    stock = pretrained_vit_b(weights).to(device).eval()
     image = torch.randn(1, 3, 1024, 1024, device=device)
     with torch.inference_mode():
-        return sum([_seconds(lambda: stock(image).cpu()) for _ in range(3)][1:])
-
-
-def _clutter(seed: int, size: tuple[int, int]) -> Array:
-    """Random boxes, which give alignment as many matches as a busy photo does."""
-    rng = np.random.default_rng(seed)
-    image = np.zeros((size[1], size[0], 3), np.uint8)
-    for _ in range(1500):
-        corner, extent = rng.uniform(-0.1, 1, 2) * size, rng.uniform(0.01, 0.12, 2) * size
-        box = (*corner.astype(int).tolist(), *extent.astype(int).tolist())
-        cv2.rectangle(image, box, rng.integers(256, size=3).tolist(), cv2.FILLED)
-    return image
-
-
-def _seconds(action: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    action()
-    return time.perf_counter() - start
+        stock(image).cpu()  # To warm up.
+        start = time.perf_counter()
+        for _ in range(2):
+            stock(image).cpu()
+    return 1000 * (time.perf_counter() - start)

@@ -5,7 +5,7 @@ from pathlib import Path
 from terdnet_ros.errors import InputError
 from terdnet_ros.frames import Result
 from terdnet_ros.sources.output_messages import event_message, result_message
-from terdnet_ros.sources.route_bag import RouteBag, mask_image
+from terdnet_ros.sources.route_bag import RouteBag, raw_image
 
 
 class OutputBag(RouteBag):
@@ -18,8 +18,8 @@ class OutputBag(RouteBag):
     def add_result(self, result: Result, latency: float) -> None:
         stamp, camera = result.stamp, self._camera_frame
         if change := result.change:
-            self.write("/scd/change_mask", stamp, mask_image(stamp, change.mask, camera))
-            self.write("/scd/valid_mask", stamp, mask_image(stamp, change.valid, camera))
+            self.write("/scd/change_mask", stamp, raw_image(stamp, change.mask, camera))
+            self.write("/scd/valid_mask", stamp, raw_image(stamp, change.valid, camera))
         self.write("/scd/result", stamp, result_message(result, camera, latency))
         for topic, events in (("events", result.raised), ("cleared_events", result.cleared)):
             for event in events:

@@ -3,20 +3,13 @@
 from pathlib import Path
 
 import torch
-from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save
 
 from terdnet_ros.errors import ModelError
 from terdnet_ros.models.encoders import pretrained_encoder
 from terdnet_ros.models.spec import ModelSpec
 from terdnet_ros.models.terdnet import Decoder, TerdNet
-
-FORMAT_VERSION = 3  # Each only added options, so the earlier ones are read as they are.
-_SHIPPED = Path(__file__).parent.parent / "weights"
-
-
-def shipped_weights() -> dict[str, Path]:
-    return {path.stem: path for path in sorted(_SHIPPED.glob("*.safetensors"))}
+from terdnet_ros.models.weights_file import FORMAT_VERSION, path_of, read_spec
 
 
 def save_weights(path: Path, spec: ModelSpec, decoder: Decoder) -> None:
@@ -33,7 +26,7 @@ def save_weights(path: Path, spec: ModelSpec, decoder: Decoder) -> None:
 
 def load_model(name_or_file: str, encoder_weights: Path | None = None) -> TerdNet:
     """A trained model in float32 on the CPU, by shipped name or from a weights file."""
-    path = shipped_weights().get(name_or_file, Path(name_or_file).expanduser())
+    path = path_of(name_or_file)
     spec = read_spec(path)
     encoder = pretrained_encoder(spec.architecture.encoder, encoder_weights)
     decoder = Decoder(encoder.channels, spec.architecture)
@@ -48,20 +41,3 @@ def load_decoder(decoder: Decoder, path: Path) -> None:
         raise ModelError(f"{path} does not fit its own architecture: {error!s:.200}") from error
     if not all(torch.isfinite(tensor).all() for tensor in decoder.state_dict().values()):
         raise ModelError(f"{path} holds NaN or infinite weights.")
-
-
-def read_spec(path: Path) -> ModelSpec:
-    if not path.is_file():
-        raise ModelError(
-            f"No trained model '{path}'. Give a weights file from `terdnet train`, "
-            f"or one of: {', '.join(shipped_weights())}."
-        )
-    try:
-        with safe_open(path, "pt") as file:
-            metadata = file.metadata() or {}
-        version = int(metadata["terdnet_format"])
-        if version > FORMAT_VERSION:
-            raise ModelError(f"{path} has weights format {version}; upgrade terdnet_ros to use it.")
-        return ModelSpec.model_validate_json(metadata["spec"])
-    except (OSError, KeyError, ValueError, SafetensorError) as error:
-        raise ModelError(f"{path} is not a terdnet_ros weights file ({error!s:.200}).") from error

@@ -30,6 +30,7 @@ def subject_settings(config: ModelConfig, map_path: Path, *, aligned: bool) -> d
         "alignment": "parallax" if aligned else "none",
         "mode": "auto",
         "map_path": str(map_path),
+        "feature_cache": 0.0,
         "max_distance": _METRES_APART / 10,
         "max_angle": 180.0,
     }

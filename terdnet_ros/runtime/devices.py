@@ -25,6 +25,12 @@ def choose_device(name: str) -> torch.device:
     return device
 
 
+def choose_dtype(precision: str, device: torch.device) -> torch.dtype:
+    if precision == "int8" and not is_x86(device):
+        raise ModelError("torch computes in int8 only on x86 CPUs. Choose another precision.")
+    return fastest_dtype(device) if precision == "auto" else getattr(torch, precision)
+
+
 def fastest_dtype(device: torch.device) -> torch.dtype:
     if device.type == "cuda":
         return torch.float16

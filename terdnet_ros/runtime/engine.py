@@ -1,69 +1,52 @@
-"""A trained model made ready for inference on one device."""
+"""What the detector needs of a network, whatever runs it."""
 
-import logging
-from itertools import pairwise
-from typing import TypeVar
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
 
-import torch
-from torch import nn
-from torch.nn.utils import fuse_conv_bn_eval
+import numpy as np
 
-from terdnet_ros.config import ModelConfig
 from terdnet_ros.errors import ModelError
-from terdnet_ros.frames import Array
-from terdnet_ros.models.terdnet import Encoded, TerdNet
-from terdnet_ros.models.weights import load_model
-from terdnet_ros.runtime.devices import (
-    choose_device,
-    convert_encoder,
-    describe,
-    fastest_dtype,
-    floating,
-)
+from terdnet_ros.frames import Array, resized, size_of
+from terdnet_ros.models.spec import ModelSpec
 
-_LOG = logging.getLogger(__name__)
-EngineT = TypeVar("EngineT", bound="Engine")
+# The image and then its features, each a batch of one, wherever the engine keeps them.
+Encoded = Sequence[Any]
 
 
-class Engine:
-    """Takes over `model`: its batch norms are folded and it moves to the device."""
+class Engine(ABC):
+    """Several threads may share one."""
 
-    def __init__(
-        self, model: TerdNet, device: torch.device, dtype: torch.dtype | None = None
-    ) -> None:
-        dtype = dtype or fastest_dtype(device)
-        _fold_batch_norms(model.decoder)
-        convert_encoder(model.encoder, device, dtype)
-        model.decoder.to(floating(dtype), memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self._model = model.to(device)
-        self._device = device
-        self.spec, self.shrink = model.spec, model.shrink
-        self.description = describe(device, dtype)
+    spec: ModelSpec
+    stride: int
+    description: str
+    identity: str  # Engines that share it give the same features.
 
-    @classmethod
-    def load(cls: type[EngineT], config: ModelConfig) -> EngineT:
-        device = choose_device(config.device)
-        engine = cls(load_model(config.model, config.encoder_weights), device)
-        _LOG.info("Running %s on %s", config.model, engine.description)
-        return engine
+    def shrink(self, image: Array) -> Array:
+        """To the working size."""
+        return resized(image, self.spec.working_size(*size_of(image), self.stride))
 
-    @torch.inference_mode()
+    @abstractmethod
     def encode(self, image: Array) -> Encoded:
-        """A uint8 RGB image (H, W, 3) of a working size. The result stays on the device."""
-        return self._model.encode(torch.tensor(image[None], device=self._device))
+        """A uint8 RGB image (H, W, 3) of a working size."""
 
-    @torch.inference_mode()
     def compare(self, t0: Encoded, t1: Encoded) -> Array:
         """The probability of change, float32, at the size of the encoded images."""
-        probability = self._model.compare(t0, t1)[0].cpu()
-        if not probability.isfinite().all():
+        probability = self.decode(t0, t1)
+        if not np.isfinite(probability).all():
             raise ModelError(f"The network overflowed on {self.description}: its output has NaN.")
-        return probability.numpy()
+        return probability
 
+    @abstractmethod
+    def decode(self, t0: Encoded, t1: Encoded) -> Array:
+        """`compare`, unchecked."""
 
-def _fold_batch_norms(network: nn.Module) -> None:
-    for block in list(network.modules()):
-        if isinstance(block, nn.Sequential):
-            for index, (conv, norm) in enumerate(pairwise(list(block))):
-                if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
-                    block[index], block[index + 1] = fuse_conv_bn_eval(conv, norm), nn.Identity()
+    def to_host(self, encoded: Encoded) -> list[Array]:
+        """The features alone, in float16."""
+        return [part.astype(np.float16) for part in encoded[1:]]
+
+    def from_host(self, image: Array, features: Sequence[Array]) -> Encoded:
+        return [image[None], *(part.astype(np.float32) for part in features)]
+
+    def warm_up(self, image: Array) -> None:  # noqa: B027
+        """Do now what would delay the first frame like this one."""

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 # Without VNNI, oneDNN sums pairs of products in 16 bits. Weights of 7 bits cannot overflow that.
-_WEIGHT_LIMIT = 64
-_ZERO_POINT = 128
+WEIGHT_LIMIT = 64
+ZERO_POINT = 128
 _USUAL_TOKENS = 256
 
 
@@ -30,16 +30,16 @@ class Int8Linear(nn.Module):
         super().__init__()
         weight = linear.weight.detach()
         self.bias = linear.bias
-        self._scales = _peak(weight)[:, 0] / _WEIGHT_LIMIT
+        self._scales = _peak(weight)[:, 0] / WEIGHT_LIMIT
         self._zeros = torch.zeros(len(weight), dtype=torch.long)
         integers = (weight / self._scales[:, None]).round().to(torch.int8)
         self._packed = torch.ops.onednn.qlinear_prepack(integers, None)
 
     def forward(self, x: Tensor) -> Tensor:
-        scales = _peak(x) / (_ZERO_POINT - 1)
+        scales = _peak(x) / (ZERO_POINT - 1)
         # The half makes the cast round to nearest.
-        integers = torch.addcdiv(torch.tensor(_ZERO_POINT + 0.5), x, scales).to(torch.uint8)
-        operands = (integers, 1.0, _ZERO_POINT, self._packed, self._scales, self._zeros, None)
+        integers = torch.addcdiv(torch.tensor(ZERO_POINT + 0.5), x, scales).to(torch.uint8)
+        operands = (integers, 1.0, ZERO_POINT, self._packed, self._scales, self._zeros, None)
         y = torch.ops.onednn.qlinear_pointwise(*operands, 1.0, 0, torch.float32, "none", [], "")
         return torch.addcmul(self.bias, y, scales, out=y)
 

@@ -1,24 +1,25 @@
 """An engine for experiments that show it the same images again and again."""
 
-from collections.abc import Callable
-from functools import cached_property, lru_cache
+from functools import lru_cache
 
 import numpy as np
 
 from terdnet_ros.frames import Array
-from terdnet_ros.models.terdnet import Encoded
-from terdnet_ros.runtime.engine import Engine
+from terdnet_ros.runtime.engine import Encoded, Engine
 
 
 class RememberingEngine(Engine):
-    capacity = 4  # Images.
+    def __init__(self, engine: Engine, images: int) -> None:
+        self.spec, self.stride = engine.spec, engine.stride
+        self.description, self.identity = engine.description, engine.identity
+        self.to_host, self.from_host = engine.to_host, engine.from_host  # type: ignore[method-assign]
+        self._engine = engine
+        self._remembered = lru_cache(images)(
+            lambda pixels, shape: engine.encode(np.frombuffer(pixels, np.uint8).reshape(shape))
+        )
 
     def encode(self, image: Array) -> Encoded:
         return self._remembered(image.tobytes(), image.shape)
 
-    @cached_property
-    def _remembered(self) -> Callable[[bytes, tuple[int, ...]], Encoded]:
-        encode = super().encode
-        return lru_cache(self.capacity)(
-            lambda pixels, shape: encode(np.frombuffer(pixels, np.uint8).reshape(shape))
-        )
+    def decode(self, t0: Encoded, t1: Encoded) -> Array:
+        return self._engine.decode(t0, t1)

@@ -102,16 +102,17 @@ def compressed(stamp: int, image_format: str, data: Array, frame_id: str = CAMER
     )
 
 
-def mask_image(stamp: int, mask: Array, frame_id: str) -> Any:
-    height, width = mask.shape
+def raw_image(stamp: int, pixels: Array, frame_id: str = CAMERA_FRAME) -> Any:
+    """A mask, or RGB."""
     layout = {
-        "height": height,
-        "width": width,
-        "step": width,
-        "encoding": "mono8",
+        "height": pixels.shape[0],
+        "width": pixels.shape[1],
+        "step": pixels[0].size,
+        "encoding": "mono8" if pixels.ndim == 2 else "rgb8",
         "is_bigendian": 0,
     }
-    return message("sensor_msgs/Image", header=header(stamp, frame_id), data=mask.ravel(), **layout)
+    data = pixels.ravel()
+    return message("sensor_msgs/Image", header=header(stamp, frame_id), data=data, **layout)
 
 
 def serialised(content: Any) -> bytes:

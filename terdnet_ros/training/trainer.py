@@ -17,7 +17,8 @@ from terdnet_ros.models.encoders import Encoder
 from terdnet_ros.models.normalisation import FeatureNorm
 from terdnet_ros.models.spec import ModelSpec
 from terdnet_ros.models.terdnet import Decoder, TerdNet
-from terdnet_ros.models.weights import load_decoder, read_spec, save_weights
+from terdnet_ros.models.weights import load_decoder, save_weights
+from terdnet_ros.models.weights_file import read_spec
 from terdnet_ros.runtime.devices import describe
 from terdnet_ros.training.dataset import EncodedScenes
 from terdnet_ros.training.fitting import Fit, ready_to_fit, training_dtype

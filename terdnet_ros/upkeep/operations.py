@@ -14,6 +14,7 @@ from terdnet_ros.mapping import edits
 from terdnet_ros.mapping.pose_index import PoseIndex
 from terdnet_ros.mapping.store import KeyframeStore, Standing
 from terdnet_ros.mapping.zones import Box, Zones, add_zone, retire_zone
+from terdnet_ros.runtime.cache import forget_features
 from terdnet_ros.upkeep.adoption import keyframes_showing, with_only
 from terdnet_ros.upkeep.description import megabytes
 
@@ -88,6 +89,7 @@ def purge(config: Config) -> str:
     with _writer(config) as store:
         count = edits.retired_count(store)
         edits.purge(store)
+        forget_features()  # They tell what a deleted picture showed.
         return f"Deleted {count} retired keyframes; the map takes {megabytes(store)}."
 
 

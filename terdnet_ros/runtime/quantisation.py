@@ -1,0 +1,61 @@
+"""int8 for the linear layers of an ONNX graph.
+
+Each output channel and each token has a scale of its own, so no calibration data is needed. One
+scale for all tokens, which ONNX Runtime's own tool uses, is ruined by DINOv2's few huge ones.
+"""
+
+import numpy as np
+from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
+
+from terdnet_ros.runtime.linears import WEIGHT_LIMIT, ZERO_POINT
+
+_NARROWEST = 128  # Other products with a constant are not layers, or too small to gain.
+_CONSTANTS = {
+    "int8/one": np.float32(1),
+    "int8/step": np.float32(1 / (ZERO_POINT - 1)),
+    "int8/least": np.float32(1e-12),
+    "int8/zero": np.uint8(ZERO_POINT),
+}
+
+
+def quantise(graph: GraphProto) -> None:
+    stored = {tensor.name: tensor for tensor in graph.initializer}
+    graph.initializer.extend(numpy_helper.from_array(np.array(v), n) for n, v in _CONSTANTS.items())
+    nodes = []
+    for node in graph.node:
+        weight = stored.get(node.input[1]) if node.op_type == "MatMul" else None
+        if weight is not None and len(weight.dims) == 2 and min(weight.dims) >= _NARROWEST:
+            graph.initializer.append(_rounded(weight))
+            nodes += _integer_product(node)
+        else:
+            nodes.append(node)
+    del graph.node[:]
+    graph.node.extend(nodes)
+
+
+def _rounded(weight: TensorProto) -> TensorProto:
+    """Turns the weight to integers, and gives their scales."""
+    values = numpy_helper.to_array(weight)
+    scales = np.abs(values).max(axis=0).clip(1e-12) / WEIGHT_LIMIT
+    weight.CopyFrom(numpy_helper.from_array(np.rint(values / scales).astype("i1"), weight.name))
+    return numpy_helper.from_array(scales, f"{weight.name}/scales")
+
+
+def _integer_product(product: NodeProto) -> list[NodeProto]:
+    x, weight = product.input
+    nodes: list[NodeProto] = []
+
+    def add(operation: str, *inputs: str, **attributes: int | list[int]) -> str:
+        output = f"{product.output[0]}/{len(nodes)}"
+        nodes.append(helper.make_node(operation, inputs, [output], **attributes))  # type: ignore[arg-type]
+        return output
+
+    peaks = add("ReduceMax", add("Abs", x), axes=[-1])
+    scales = add("Add", add("Mul", peaks, "int8/step"), "int8/least")
+    integers = add("QuantizeLinear", add("Div", x, scales), "int8/one", "int8/zero")
+    # The runtime fuses these three into one integer kernel.
+    left = add("DequantizeLinear", integers, "int8/one", "int8/zero")
+    right = add("DequantizeLinear", weight, f"{weight}/scales", axis=1)
+    add("Mul", add("MatMul", left, right), scales)
+    nodes[-1].output[0] = product.output[0]
+    return nodes
