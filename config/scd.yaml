@@ -41,7 +41,7 @@
     model: terdnet-sam-b
     # auto (CUDA if present), cpu, cuda or cuda:N.
     device: auto
-    # auto (torch on CUDA, else onnxruntime), onnxruntime or torch.
+    # auto (the fastest for the device), openvino, onnxruntime or torch.
     runtime: auto
     # auto (float16 on CUDA, else int8), float32, or another by name.
     precision: auto

@@ -45,8 +45,8 @@ class ModelConfig(Settings):
         "terdnet-sam-b", description="A shipped model's name, a weights file, or an ONNX export."
     )
     device: str = Field("auto", description="auto (CUDA if present), cpu, cuda or cuda:N.")
-    runtime: Literal["auto", "onnxruntime", "torch"] = Field(
-        "auto", description="auto (torch on CUDA, else onnxruntime), onnxruntime or torch."
+    runtime: Literal["auto", "openvino", "onnxruntime", "torch"] = Field(
+        "auto", description="auto (the fastest for the device), openvino, onnxruntime or torch."
     )
     precision: Literal["auto", "float32", "float16", "bfloat16", "int8"] = Field(
         "auto", description="auto (float16 on CUDA, else int8), float32, or another by name."

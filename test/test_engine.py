@@ -10,7 +10,7 @@ from terdnet_ros.models.weights import load_model
 from terdnet_ros.runtime.devices import is_x86
 from terdnet_ros.runtime.halves import DecoderHalf, EncoderHalf
 from terdnet_ros.runtime.loading import load_engine
-from terdnet_ros.runtime.onnx_engine import runs_on_gpu
+from terdnet_ros.runtime.onnx_graph import runs_on_gpu
 
 SAM, FAST = "terdnet-sam-b", "terdnet-fast"
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -1,12 +1,12 @@
 """Choosing the device and its number format."""
 
 import re
-from pathlib import Path
 
 import torch
 from torch import nn
 
 from terdnet_ros.errors import ModelError
+from terdnet_ros.runtime import cpu
 from terdnet_ros.runtime.linears import Int8Linear, PackedLinear, replace_linears
 
 
@@ -34,12 +34,10 @@ def choose_dtype(precision: str, device: torch.device) -> torch.dtype:
 def fastest_dtype(device: torch.device) -> torch.dtype:
     if device.type == "cuda":
         return torch.float16
-    # By flags, not by a timing, so that one machine always gives one result.
-    flags = set(Path("/proc/cpuinfo").read_text().split()) if is_x86(device) else set()
-    if "avx512_bf16" in flags:
+    if cpu.has_any("avx512_bf16"):
         return torch.bfloat16
     # VAES marks Zen 3, Ice Lake and later. On Zen 1, int8 is half as fast as float32.
-    return torch.int8 if flags & {"vaes", "avx512_vnni"} else torch.float32
+    return torch.int8 if cpu.has_any("vaes", "avx512_vnni") else torch.float32
 
 
 def is_x86(device: torch.device) -> bool:
@@ -60,8 +58,5 @@ def convert_encoder(encoder: nn.Module, device: torch.device, dtype: torch.dtype
 
 
 def describe(device: torch.device, dtype: torch.dtype) -> str:
-    if device.type == "cuda":
-        hardware = torch.cuda.get_device_name(device)
-    else:
-        hardware = f"{torch.get_num_threads()} threads"
-    return f"{device} ({hardware}, {str(dtype).removeprefix('torch.')})"
+    hardware = f"{torch.cuda.get_device_name(device)}, " if device.type == "cuda" else ""
+    return f"{device} ({hardware}{str(dtype).removeprefix('torch.')}, torch)"

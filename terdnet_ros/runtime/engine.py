@@ -48,5 +48,7 @@ class Engine(ABC):
     def from_host(self, image: Array, features: Sequence[Array]) -> Encoded:
         return [image[None], *(part.astype(np.float32) for part in features)]
 
-    def warm_up(self, image: Array) -> None:  # noqa: B027
-        """Do now what would delay the first frame like this one."""
+    def warm_up(self, image: Array) -> None:
+        """Runtimes compile for each size that they see. That need not delay the first frame."""
+        encoded = self.encode(self.shrink(image))
+        self.decode(encoded, encoded)

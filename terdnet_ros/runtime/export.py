@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from terdnet_ros.models.terdnet import Encoded, TerdNet
+from terdnet_ros.runtime.exported import DECODER, ENCODER, EXPORT_FORMAT, decoder_inputs
 from terdnet_ros.runtime.halves import DecoderHalf, EncoderHalf
-from terdnet_ros.runtime.onnx_engine import DECODER, ENCODER, EXPORT_FORMAT, decoder_inputs
 from terdnet_ros.runtime.quantisation import quantise
 
 _OPSET = 17

@@ -2,20 +2,27 @@
 
 import ctypes
 import logging
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 
 from terdnet_ros.config import ModelConfig
 from terdnet_ros.errors import ModelError
 from terdnet_ros.models.weights_file import path_of
+from terdnet_ros.runtime import cpu
 from terdnet_ros.runtime.compiled import compiled, fingerprint_of
 from terdnet_ros.runtime.engine import Engine
-from terdnet_ros.runtime.onnx_engine import ENCODER, OnnxEngine, runs_on_gpu
+from terdnet_ros.runtime.exported import ENCODER, ExportedEngine, Graph
 
 _LOG = logging.getLogger(__name__)
 
 
 def load_engine(config: ModelConfig) -> Engine:
-    if (path_of(config.model) / ENCODER).is_file():
-        engine: Engine = _exported(config)
+    is_export = (path_of(config.model) / ENCODER).is_file()
+    if is_export and config.runtime == "torch":
+        raise ModelError(f"{config.model} is an ONNX export, which runtime torch cannot run.")
+    if is_export:
+        engine: Engine = ExportedEngine(path_of(config.model), _loader(config, _onnx_gpu(config)))
     elif config.runtime == "torch" or (config.runtime == "auto" and _gpu(config) is not None):
         engine = _in_torch(config)
     else:
@@ -35,34 +42,44 @@ def _in_torch(config: ModelConfig) -> Engine:
     return TorchEngine(model, device, dtype, fingerprint_of(config))
 
 
-def _exported(config: ModelConfig) -> Engine:
-    if config.runtime == "torch":
-        raise ModelError(f"{config.model} is an ONNX export, which runtime torch cannot run.")
-    gpu = _onnx_gpu(config)
-    return OnnxEngine(path_of(config.model), gpu, half=config.precision != "float32")
-
-
 def _compiled(config: ModelConfig) -> Engine:
     gpu = _onnx_gpu(config)
-    int8, half = (gpu is None and config.precision != "float32"), config.precision != "float32"
+    load, int8 = _loader(config, gpu), gpu is None and config.precision != "float32"
     folder = compiled(config, int8=int8)
     try:
-        return OnnxEngine(folder, gpu, half=half)
+        return ExportedEngine(folder, load)
     except ModelError as error:
         _LOG.warning("%s", error)
-        return OnnxEngine(compiled(config, int8=int8, afresh=True), gpu, half=half)
+        return ExportedEngine(compiled(config, int8=int8, afresh=True), load)
 
 
-def _onnx_gpu(config: ModelConfig) -> int | None:
-    gpu = None if config.device == "auto" and not runs_on_gpu() else _gpu(config)
-    if gpu is not None and not runs_on_gpu():
-        raise ModelError("This onnxruntime has no CUDA. Install onnxruntime-gpu in its place.")
+def _loader(config: ModelConfig, gpu: int | None) -> Callable[[Path], Graph]:
     reduced = "int8" if gpu is None else "float16"
     if config.precision not in ("auto", "float32", reduced):
         raise ModelError(
-            f"Here ONNX Runtime computes in float32 or {reduced}, not {config.precision}."
+            f"Here an ONNX graph runs in float32 or {reduced}, not {config.precision}."
         )
-    return gpu
+    # Without VNNI, OpenVINO's int8 is half as fast as ONNX Runtime's.
+    suits = config.runtime == "auto" and gpu is None and cpu.has_any("avx512_vnni", "avx_vnni")
+    if suits or config.runtime == "openvino":
+        from terdnet_ros.runtime.openvino_graph import OpenVinoGraph
+
+        return OpenVinoGraph
+    from terdnet_ros.runtime.onnx_graph import OnnxGraph
+
+    return partial(OnnxGraph, gpu=gpu, half=config.precision != "float32")
+
+
+def _onnx_gpu(config: ModelConfig) -> int | None:
+    if (gpu := _gpu(config)) is None:
+        return None
+    from terdnet_ros.runtime.onnx_graph import runs_on_gpu
+
+    if config.runtime != "openvino" and runs_on_gpu():
+        return gpu
+    if config.device != "auto":
+        raise ModelError("An ONNX graph needs runtime onnxruntime and onnxruntime-gpu for CUDA.")
+    return None
 
 
 def _gpu(config: ModelConfig) -> int | None:

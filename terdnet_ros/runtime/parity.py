@@ -10,19 +10,21 @@ from terdnet_ros.config import ModelConfig
 from terdnet_ros.errors import ModelError
 from terdnet_ros.frames import Array
 from terdnet_ros.models.weights import load_model
-from terdnet_ros.runtime.onnx_engine import OnnxEngine
+from terdnet_ros.runtime.exported import ExportedEngine
+from terdnet_ros.runtime.onnx_graph import OnnxGraph
 
 _ALLOWED = {"float32": 1e-4, "int8": 2e-2}
 
 
 def departure_from_torch(folder: Path, config: ModelConfig) -> float:
     """The mean difference of their scores. Raises if it is more than rounding explains."""
-    engine, model = OnnxEngine(folder), load_model(config.model, config.encoder_weights)
+    engine = ExportedEngine(folder, OnnxGraph)
+    model = load_model(config.model, config.encoder_weights)
     pair = [engine.shrink(image) for image in _pair()]
     expected = model.compare(*(model.encode(torch.from_numpy(image)[None]) for image in pair))
     scores = engine.compare(*map(engine.encode, pair))
     departure = float(np.abs(scores - expected[0].numpy()).mean())
-    if not departure <= _ALLOWED[engine.precision]:
+    if not departure <= _ALLOWED[engine.facts["precision"]]:
         raise ModelError(f"The export's scores differ from torch's by {departure:.1g} on average.")
     return departure
 

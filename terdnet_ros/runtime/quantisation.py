@@ -1,16 +1,22 @@
-"""int8 for the linear layers of an ONNX graph.
+"""int8 for the linear layers of an ONNX graph, without calibration data.
 
-Each output channel and each token has a scale of its own, so no calibration data is needed. One
-scale for all tokens, which ONNX Runtime's own tool uses, is ruined by DINOv2's few huge ones.
+Each output channel and each token has a scale of its own. A few channels are far larger than the
+rest and would set that scale, so a rotation first spreads them over their neighbours. The weights
+are rotated alike, which leaves the product as it was.
 """
 
 import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
+from scipy.linalg import hadamard
 
 from terdnet_ros.runtime.linears import WEIGHT_LIMIT, ZERO_POINT
 
 _NARROWEST = 128  # Other products with a constant are not layers, or too small to gain.
+_BLOCK = 32  # Channels that are rotated together.
+_ROTATION = (hadamard(_BLOCK) / np.sqrt(_BLOCK)).astype(np.float32)
 _CONSTANTS = {
+    "int8/rotation": _ROTATION,
+    "int8/blocks": np.array([-1, _BLOCK]),
     "int8/one": np.float32(1),
     "int8/step": np.float32(1 / (ZERO_POINT - 1)),
     "int8/least": np.float32(1e-12),
@@ -24,7 +30,7 @@ def quantise(graph: GraphProto) -> None:
     nodes = []
     for node in graph.node:
         weight = stored.get(node.input[1]) if node.op_type == "MatMul" else None
-        if weight is not None and len(weight.dims) == 2 and min(weight.dims) >= _NARROWEST:
+        if weight is not None and _is_layer(weight):
             graph.initializer.append(_rounded(weight))
             nodes += _integer_product(node)
         else:
@@ -33,9 +39,15 @@ def quantise(graph: GraphProto) -> None:
     graph.node.extend(nodes)
 
 
+def _is_layer(weight: TensorProto) -> bool:
+    sides = weight.dims
+    return len(sides) == 2 and min(sides) >= _NARROWEST and sides[0] % _BLOCK == 0
+
+
 def _rounded(weight: TensorProto) -> TensorProto:
     """Turns the weight to integers, and gives their scales."""
-    values = numpy_helper.to_array(weight)
+    blocks = numpy_helper.to_array(weight).reshape(-1, _BLOCK, weight.dims[1])
+    values = (_ROTATION.T @ blocks).reshape(weight.dims)
     scales = np.abs(values).max(axis=0).clip(1e-12) / WEIGHT_LIMIT
     weight.CopyFrom(numpy_helper.from_array(np.rint(values / scales).astype("i1"), weight.name))
     return numpy_helper.from_array(scales, f"{weight.name}/scales")
@@ -50,6 +62,8 @@ def _integer_product(product: NodeProto) -> list[NodeProto]:
         nodes.append(helper.make_node(operation, inputs, [output], **attributes))  # type: ignore[arg-type]
         return output
 
+    rotated = add("MatMul", add("Reshape", x, "int8/blocks"), "int8/rotation")
+    x = add("Reshape", rotated, add("Shape", x))
     peaks = add("ReduceMax", add("Abs", x), axes=[-1])
     scales = add("Add", add("Mul", peaks, "int8/step"), "int8/least")
     integers = add("QuantizeLinear", add("Div", x, scales), "int8/one", "int8/zero")

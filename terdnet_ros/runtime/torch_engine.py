@@ -58,11 +58,6 @@ class TorchEngine(Engine):
             parts = [self._uploaded(part).to(self._dtype) for part in features]
             return [self._uploaded(image[None]), *parts]
 
-    def warm_up(self, image: Array) -> None:
-        if self._device.type == "cuda":
-            encoded = self.encode(self.shrink(image))
-            self.decode(encoded, encoded)
-
     def _uploaded(self, array: Array) -> Tensor:
         if self._device.type == "cpu":
             return torch.tensor(array)

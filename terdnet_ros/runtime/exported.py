@@ -1,0 +1,59 @@
+"""Running a model from its two ONNX graphs. This needs no torch."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Protocol
+
+from terdnet_ros.errors import ModelError
+from terdnet_ros.frames import Array
+from terdnet_ros.models.spec import ModelSpec
+from terdnet_ros.runtime.engine import Encoded, Engine
+
+ENCODER, DECODER = "encoder.onnx", "decoder.onnx"
+EXPORT_FORMAT = 1
+
+
+class Graph(Protocol):
+    """One ONNX file in a runtime. Several threads may share it."""
+
+    facts: Mapping[str, str]  # The file's metadata.
+    inputs: Sequence[str]
+    outputs: Sequence[str]
+    device: str
+    arithmetic: str  # The number format and the runtime.
+
+    def run(self, inputs: Mapping[str, Array]) -> Sequence[Array]: ...
+
+
+def decoder_inputs(features: Sequence[str]) -> list[str]:
+    return [f"{visit}_{name}" for visit in ("t0", "t1") for name in ("image", *features)]
+
+
+class ExportedEngine(Engine):
+    def __init__(self, folder: Path, load: Callable[[Path], Graph]) -> None:
+        self._encoder, self._decoder = (_loaded(folder / name, load) for name in (ENCODER, DECODER))
+        self.facts = facts = self._encoder.facts
+        if "terdnet_format" not in facts or facts != self._decoder.facts:
+            raise ModelError(f"The two graphs in {folder} are not from one `terdnet export`.")
+        if (version := int(facts["terdnet_format"])) > EXPORT_FORMAT:
+            raise ModelError(
+                f"{folder} has export format {version}; upgrade terdnet_ros to use it."
+            )
+        self.spec, self.stride = ModelSpec.model_validate_json(facts["spec"]), int(facts["stride"])
+        self._inputs = decoder_inputs(self._encoder.outputs)
+        self.description = f"{self._encoder.device} ({self._encoder.arithmetic})"
+        self.identity = f"{facts['fingerprint']} {self.description}"
+
+    def encode(self, image: Array) -> Encoded:
+        return [image[None], *self._encoder.run({"image": image[None]})]
+
+    def decode(self, t0: Encoded, t1: Encoded) -> Array:
+        parts = dict(zip(self._inputs, (*t0, *t1), strict=True))
+        return self._decoder.run({name: parts[name] for name in self._decoder.inputs})[0][0]
+
+
+def _loaded(path: Path, load: Callable[[Path], Graph]) -> Graph:
+    try:
+        return load(path)
+    except Exception as error:  # A runtime's errors share no other base.
+        raise ModelError(f"Cannot load {path}: {error!s:.300}") from error
