@@ -69,9 +69,9 @@ class Comparer:
 
     @stage("keyframe")
     def _load_reference(self, keyframe_id: int) -> Reference:
-        store, view = self._map.store, self._chooser.view_of(keyframe_id)
-        image = self._detector.engine.shrink(store.image_of(keyframe_id))
-        return Reference(image, view, self._features.encoded(store.jpeg_of(keyframe_id), image))
+        image = self._detector.engine.shrink(self._chooser.frame_of(keyframe_id).image)
+        encoded = self._features.encoded(self._map.store.jpeg_of(keyframe_id), image)
+        return Reference(image, self._chooser.view_of(keyframe_id), encoded)
 
 
 def _bytes_of(reference: Reference) -> int:

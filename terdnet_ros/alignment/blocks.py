@@ -48,13 +48,14 @@ def _lengths(texture: Array) -> Array:
 def _products(reference: Array, other: Array, reach: int, down: int, across: int) -> Array:
     """(down, across, dy, dx): each block's dot product with `other` at each shift."""
     down, across, side = down + _TILE - 1, across + _TILE - 1, 2 * reach + 1
-    tiles = _tiles(reference, 0)[::_TILE, ::_TILE][:down, :across].reshape(down, 1, across, -1)
-    candidates = _tiles(other, reach).transpose(0, 2, 3, 4, 1)
-    candidates = candidates.reshape(len(candidates), -1, candidates.shape[-1])
-    # A row of tiles meets each whole row in its reach. One matrix product is quicker than cropping.
-    bands = np.moveaxis(sliding_window_view(candidates, side, axis=0)[::_TILE][:down], -1, 1)
-    windows = sliding_window_view(tiles @ bands, side, axis=3)[:, :, :, ::_TILE]
-    by_tile = windows.diagonal(axis1=2, axis2=3).transpose(0, 3, 1, 2).copy()
+    tiles = _tiles(reference, 0)[::_TILE, ::_TILE][:down, :across].reshape(down, across, -1)
+    candidates = _tiles(other, reach).transpose(2, 3, 4, 1, 0)
+    height = candidates.shape[-1]
+    # A column of tiles meets all of each column in its reach: one matrix product, and no cropping.
+    bands = sliding_window_view(candidates.reshape(tiles.shape[-1], -1), side * height, axis=1)
+    products = tiles.swapaxes(0, 1) @ bands[:, :: _TILE * height][:, :across].swapaxes(0, 1)
+    windows = sliding_window_view(products.reshape(across, down, side, height), side, axis=3)
+    by_tile = windows[:, :, :, ::_TILE].diagonal(axis1=1, axis2=3).transpose(3, 0, 2, 1)
     by_row = by_tile[:-2] + by_tile[1:-1]
     by_row += by_tile[2:]
     by_block = by_row[:, :-2] + by_row[:, 1:-1]

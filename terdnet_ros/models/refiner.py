@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from terdnet_ros.models.fusion import conv_bn_relu, joined
-from terdnet_ros.models.upsampler import double
+from terdnet_ros.models.upsampler import at_size, double
 
 _BLACK = 16  # Keeps the logarithm from magnifying the noise of dark pixels without bound.
 
@@ -32,7 +32,7 @@ class Refiner(nn.Module):
         """Correct logits (B, 2, H, W), given the GRU's state and uint8 RGB images (B, ?, ?, 3)."""
         # In logarithms, a change of light is an offset, which a convolution can remove.
         shades = torch.cat([t0, t1]).permute(0, 3, 1, 2).add(float(_BLACK)).log() - 4.6
-        shades = F.pixel_unshuffle(F.interpolate(shades, logits.shape[2:], mode="bilinear"), 2)
+        shades = F.pixel_unshuffle(at_size(shades, logits.shape[2:]), 2)
         shades = shades.to(h.dtype, memory_format=torch.channels_last)
         (s0, s1), (f0, f1) = shades.chunk(2), self.stem(shades).chunk(2)
         belief = F.avg_pool2d(logits[:, 1:] - logits[:, :1], 2).div(3).tanh()

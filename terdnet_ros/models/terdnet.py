@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from terdnet_ros.errors import ModelError
 from terdnet_ros.frames import Array, resized, size_of
@@ -15,7 +14,7 @@ from terdnet_ros.models.gru import ThreeGateGru
 from terdnet_ros.models.normalisation import FeatureNorm
 from terdnet_ros.models.refiner import Refiner
 from terdnet_ros.models.spec import Architecture, ModelSpec
-from terdnet_ros.models.upsampler import CombinedUpsampler
+from terdnet_ros.models.upsampler import CombinedUpsampler, at_size
 
 
 class Encoded(NamedTuple):
@@ -107,4 +106,4 @@ class TerdNet(nn.Module):
     def compare(self, t0: Encoded, t1: Encoded) -> Tensor:
         """The probability of change, float32 (B, H, W), at the size of the images."""
         probability = change_probability(self.decoder(t0, t1)[0].logits)[:, None]
-        return F.interpolate(probability, t0.images.shape[1:3], mode="bilinear")[:, 0]
+        return at_size(probability, t0.images.shape[1:3])[:, 0]

@@ -36,5 +36,10 @@ class CombinedUpsampler(nn.Module):
         return double(self.norm(F.conv2d(terms, shifts, padding=1)).relu())
 
 
+def at_size(x: Tensor, size: Sequence[int]) -> Tensor:
+    """Only a stride other than 16 needs it, so an export does not tie itself to one size here."""
+    return x if x.shape[2:] == size else F.interpolate(x, size, mode="bilinear")
+
+
 def double(x: Tensor) -> Tensor:
     return F.interpolate(x, scale_factor=2, mode="bilinear")

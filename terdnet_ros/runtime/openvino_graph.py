@@ -37,7 +37,7 @@ class OpenVinoGraph(Graph):
     def run(self, inputs: Mapping[str, Array]) -> Sequence[Array]:
         with self._lock:
             compiled = self._compiled(*(inputs[name].shape for name in self.inputs))
-            return compiled(dict(inputs), share_inputs=False).to_tuple()
+            return compiled(dict(inputs)).to_tuple()
 
     def _compile(self, *shapes: tuple[int, ...]) -> openvino.CompiledModel:
         model = self._model.clone()
