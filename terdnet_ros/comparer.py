@@ -69,7 +69,7 @@ class Comparer:
 
     @stage("keyframe")
     def _load_reference(self, keyframe_id: int) -> Reference:
-        image = self._detector.engine.shrink(self._chooser.frame_of(keyframe_id).image)
+        image = self._detector.engine.shrink(self._map.frame_of(keyframe_id).image)
         encoded = self._features.encoded(self._map.store.jpeg_of(keyframe_id), image)
         return Reference(image, self._chooser.view_of(keyframe_id), encoded)
 

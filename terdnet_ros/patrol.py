@@ -83,7 +83,7 @@ class Patrol:
         with ExitStack() as cleanup:
             self.map = cleanup.enter_context(closing(KeyframeMap(config, is_same_run=is_same_run)))
             self.events = cleanup.enter_context(closing(EventStore(config.events_file)))
-            self.tracker = Tracker(self.events, config, self.map.store.image_of)
+            self.tracker = Tracker(self.events, config, lambda i: self.map.frame_of(i).image)
             if not (len(self.map) or is_same_run):  # Any events are of a map that was deleted.
                 self.tracker.drop_all()
             self._comparer = None

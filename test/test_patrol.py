@@ -63,11 +63,12 @@ def test_detect_says_why_it_could_not_look_and_leaves_the_map_alone(detector):
 
 def test_a_keyframe_is_encoded_once(detector, monkeypatch):
     record(frame(image=room()))
-    prepared, prepare = [], detector.prepare
-    monkeypatch.setattr(detector, "prepare", lambda *given: prepared.append(1) or prepare(*given))
-    with Patrol(Config(mode="detect"), detector) as patrol:
+    encoded, encode = [], detector.engine.encode
+    with Patrol(Config(mode="detect", feature_cache=0), detector) as patrol:
+        monkeypatch.setattr(detector.engine, "encode", lambda i: encoded.append(i) or encode(i))
         results = [patrol.process(frame(image=np.roll(room(), x, 1))) for x in (0, 9)]
-    assert ([result.status for result in results], len(prepared)) == ([Status.COMPARED] * 2, 1)
+    assert [result.status for result in results] == [Status.COMPARED] * 2
+    assert len(encoded) == 1 + len(results)
 
 
 def test_a_map_in_another_frame_is_refused():

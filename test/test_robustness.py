@@ -113,7 +113,7 @@ def test_the_scenarios_nodes_score_the_demo_as_the_command_does(tmp_path, terdne
         for name, own in subject_nodes(RobustnessConfig(), tmp_path).items():
             command = [*node_command(**own), "-r", f"__ns:=/{NAMESPACE}/{name}"]
             rig = stack.enter_context(running(command))
-        rig.listen(f"/{NAMESPACE}/t0", Image)
+        rig.listen(f"/{NAMESPACE}/t0", Image, latched=True)
         command = node_command("robustness_node", **settings, out=tmp_path / "live")
         scenario = stack.enter_context(subprocess.Popen(command))
         stack.callback(scenario.kill)

@@ -58,8 +58,10 @@ class Rig:
         self.listen("/scd/change_mask", Image)
         self.listen("/scd/valid_mask", Image)
 
-    def listen(self, topic: str, kind: type) -> None:
-        self.node.create_subscription(kind, topic, self.heard[topic].append, 100)
+    def listen(self, topic: str, kind: type, *, latched: bool = False) -> None:
+        durability = DurabilityPolicy.TRANSIENT_LOCAL if latched else DurabilityPolicy.VOLATILE
+        qos = QoSProfile(depth=100, durability=durability)
+        self.node.create_subscription(kind, topic, self.heard[topic].append, qos)
 
     def connect(self, topics: dict[str, str], *, reliable: bool = True) -> None:
         """Advertise topics, given with their type names, and wait until the node listens."""

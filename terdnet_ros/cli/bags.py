@@ -4,13 +4,14 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from terdnet_ros.cli.options import with_settings
 from terdnet_ros.cli.output import progress
 from terdnet_ros.config import Config, EventConfig, InputConfig, MapConfig, ModelConfig
+from terdnet_ros.detection.detector import Detector
 from terdnet_ros.errors import InputError
 from terdnet_ros.evaluation.output_bag import OutputBag
 from terdnet_ros.evaluation.run_log import EVENT_STORE, RunLog, make_room
@@ -19,9 +20,6 @@ from terdnet_ros.frames import Frame, Status
 from terdnet_ros.mapping.keyframe_map import KeyframeMap
 from terdnet_ros.patrol import Patrol
 from terdnet_ros.sources.recording import Recording, open_recording
-
-if TYPE_CHECKING:
-    from terdnet_ros.detection.detector import Detector
 
 Source = Annotated[
     Path, typer.Argument(metavar="BAG", help="A ROS 1 or ROS 2 bag, or a folder of images.")
@@ -75,12 +73,11 @@ def patrol(
         recording = stack.enter_context(
             open_recording(bag, config, (start, end), truth, poses, intrinsics)
         )
-        config, scores = (
-            recording.config,
-            RunScores(recording.truth, objects),
-        )
+        config, scores = recording.config, RunScores(recording.truth, objects)
         output = out_bag and OutputBag(out_bag, recording.camera_frame, config.map_frame)
-        detector = _checked_detector(config)
+        # A wrong map or model must fail before an earlier run is removed.
+        KeyframeMap(config).close()
+        detector = Detector(config)
         make_room(out)
         own = config.model_copy(update={"events_path": out / EVENT_STORE})
         route, log = stack.enter_context(Patrol(own, detector)), RunLog(out, config, scores)
@@ -97,14 +94,6 @@ def patrol(
     print(f"Report: {out / 'report.html'}")
     if truth and "masks" not in figures:
         raise InputError(f"No mask of {truth} has the stamp or the name of a frame.")
-
-
-def _checked_detector(config: Config) -> "Detector":
-    """A wrong map or model must fail before an earlier run is removed."""
-    KeyframeMap(config).close()
-    from terdnet_ros.detection.detector import Detector
-
-    return Detector(config)
 
 
 def _steps(route: Patrol, recording: Recording) -> Iterator[Step]:

@@ -64,8 +64,9 @@ class _Agreement(NamedTuple):
         """`points` is (sets, N, 3). `solid` asks that depth, if there is any, shows them too."""
         seen, sets = look.at(points), np.arange(len(points))
         labels = seen.label * seen.on_surface if solid else seen.label
-        counts = np.zeros((len(points), len(look.areas)))
-        np.add.at(counts, (sets[:, None], labels), seen.visible)
+        slots = (sets[:, None] * len(look.areas) + labels).ravel()
+        counts = np.bincount(slots, seen.visible.ravel(), len(sets) * len(look.areas))
+        counts = counts.reshape(len(sets), -1)
         visible, counts[:, 0] = counts.sum(axis=1), 0
         label = counts.argmax(axis=1)
         per_point = area_at_1_m / seen.depth.mean(axis=1).clip(0.01) ** 2 / points.shape[1]

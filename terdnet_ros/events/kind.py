@@ -43,9 +43,13 @@ def _in_keyframe(sighting: Sighting) -> Array:
 
 def _stands_out_more_now(sighting: Sighting) -> float:
     """Where the thing is absent, the background runs on through its outline."""
-    pair, inside = sighting.look.pair, _in_keyframe(sighting)
-    ring = cv2.dilate(inside, _RING) - inside
-    return _unlikeness(pair.after, inside, ring) - _unlikeness(pair.before, inside, ring)
+    look, label = sighting
+    if label not in look.leanings:
+        inside = _in_keyframe(sighting)
+        ring = cv2.dilate(inside, _RING) - inside
+        now, then = (_unlikeness(i, inside, ring) for i in (look.pair.after, look.pair.before))
+        look.leanings[label] = now - then
+    return look.leanings[label]
 
 
 def _unlikeness(image: Array, inside: Array, ring: Array) -> float:

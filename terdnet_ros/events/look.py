@@ -1,6 +1,6 @@
 """One compared frame, reduced to what tracking needs. Pixels are those of its View."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -44,6 +44,7 @@ class Look:
     depth: Array | None  # Of the nearer surface of the two visits.
     nearer: Array  # 1 where depth shows something new, -1 where it shows something gone.
     blind_to: Kind | None  # If only one visit has depth, the kind of thing that it cannot show.
+    leanings: dict[int, float] = field(default_factory=dict)  # By label, once `kind_of` has asked.
 
     @classmethod
     def of(
@@ -95,6 +96,11 @@ class Look:
         """By label."""
         return np.bincount(self.labels.ravel()) * (np.arange(self.labels.max() + 1) > 0)
 
+    @cached_property
+    def well_inside(self) -> Array:
+        """Compared, and with compared neighbours."""
+        return ndimage.binary_erosion(self.valid)
+
     def patches(self) -> list[int]:
         """The labels of those large enough to track, largest first."""
         order = np.argsort(-self.areas, kind="stable")
@@ -105,16 +111,18 @@ class Look:
 
     def at(self, points: Array) -> Seen:
         own = (points - self.position) @ self.frame.pose[:3, :3]
-        pixels = np.rint(self.view.lens.project(own)).astype(int)
-        inside = pixels.clip(0, np.subtract(self.view.size, 1))
-        where, depth = (inside[..., 1], inside[..., 0]), own[..., 2]
-        visible = np.all(pixels == inside, axis=-1) & self.valid[where]
+        pixels, (width, height) = np.rint(self.view.lens.project(own)).astype(int), self.view.size
+        x, y, depth = pixels[..., 0], pixels[..., 1], own[..., 2]
+        visible = (x >= 0) & (x < width) & (y >= 0) & (y < height)
+        cells = y.clip(0, height - 1) * width + x.clip(0, width - 1)
+        visible &= self.valid.take(cells)
         on_surface = np.ones_like(visible)
         if self.depth is not None:
             # Twice, since another look sees another side of the same thing.
-            behind, tolerance = depth - self.depth[where], 2 * depth_tolerance(depth)
+            behind, tolerance = depth - self.depth.take(cells), 2 * depth_tolerance(depth)
             visible, on_surface = visible & (behind < tolerance), behind > -tolerance
-        return Seen(visible, self.labels[where] * visible, self.scores[where], depth, on_surface)
+        labels = self.labels.take(cells) * visible
+        return Seen(visible, labels, self.scores.take(cells), depth, on_surface)
 
 
 class Sighting(NamedTuple):
@@ -128,7 +136,7 @@ class Sighting(NamedTuple):
     @property
     def is_whole(self) -> bool:
         """Whether it stays clear of the pixels that were not compared, and of the border."""
-        return bool(ndimage.binary_erosion(self.look.valid)[self.inside].mean() > _WHOLE)
+        return bool(self.look.well_inside[self.inside].mean() > _WHOLE)
 
 
 def _depth_then(keyframe: View, pair: AlignedPair, pose: Array) -> Array | None:

@@ -33,8 +33,6 @@ class KeyframeChooser:
 
     def __init__(self, keyframes: KeyframeMap) -> None:
         self._map = keyframes
-        # The one that is chosen is needed again at once, for the network.
-        self.frame_of = lru_cache(_SHORTLIST)(keyframes.store.load)
         self.view_of = lru_cache(_CACHED_VIEWS)(self._load)
 
     def choose(self, live: View, matches: Sequence[Match]) -> Match:
@@ -97,7 +95,7 @@ class KeyframeChooser:
         return overlap + _WORTH_OF_LIKENESS * likeness - _COST_OF_A_METRE * match.distance
 
     def _load(self, keyframe_id: int) -> View:
-        return View.of_frame(self.frame_of(keyframe_id))
+        return View.of_frame(self._map.frame_of(keyframe_id))
 
 
 def _is_trusted(match: Match) -> bool:

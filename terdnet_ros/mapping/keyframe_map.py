@@ -3,6 +3,7 @@
 import logging
 import math
 from bisect import bisect_left
+from functools import lru_cache
 
 import numpy as np
 
@@ -17,6 +18,7 @@ _LOG = logging.getLogger(__name__)
 # The camera has left a keyframe once it is this many times the matching limits away. The margin
 # keeps a wobble at the limit from counting as a second visit.
 _LEAVING = 1.5
+_DECODED = 8  # Keyframes. The chooser, the network and an event read the same ones in turn.
 _LONGEST_STRIDE = 4.0  # Metres. A longer gap between two keyframes is a break in the route.
 
 
@@ -52,6 +54,7 @@ class KeyframeMap:
         self._far = PoseIndex([ids[row] for row in far], poses[far], *spacing)
         self._far_ids = {ids[row] for row in far}
         self._this_visit: set[int] = set()
+        self.frame_of = lru_cache(_DECODED)(self.store.load)
 
     def __len__(self) -> int:
         return len(self._poses)

@@ -1,10 +1,12 @@
 """Fetching an encoder's pretrained weights."""
 
+import os
 from pathlib import Path
 
-from huggingface_hub import hf_hub_download, try_to_load_from_cache
-
 from terdnet_ros.errors import ModelError
+
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # It reads this as it is imported.
+from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
 _FILE = "model.safetensors"
 

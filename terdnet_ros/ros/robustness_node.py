@@ -7,6 +7,7 @@ from typing import Any
 from cv_bridge import CvBridge
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
+from rclpy.qos import DurabilityPolicy, QoSProfile
 from sensor_msgs.msg import Image
 
 from terdnet_ros.frames import Array
@@ -18,6 +19,7 @@ from terdnet_ros.ros.parameters import Parameters
 from terdnet_ros.ros.remote_patrol import INPUT_SETTINGS, RemotePatrol
 
 NAMESPACE = "robustness"
+_VIEWS = QoSProfile(depth=10, durability=DurabilityPolicy.TRANSIENT_LOCAL)  # Discovery takes time.
 _SUBJECTS = {True: "aligned", False: "unaligned"}
 
 
@@ -36,7 +38,7 @@ class RobustnessNode(Node):
             namespace=NAMESPACE,
             automatically_declare_parameters_from_overrides=True,
         )
-        self._views = [self.create_publisher(Image, topic, 1) for topic in ("t0", "t1")]
+        self._views = [self.create_publisher(Image, topic, _VIEWS) for topic in ("t0", "t1")]
 
     def run(self) -> None:
         config = Parameters(self, RobustnessConfig).config
