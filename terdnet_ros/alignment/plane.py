@@ -1,5 +1,6 @@
 """The single homography that aligns two views best."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -20,6 +21,8 @@ MARGIN = 0.01
 # view. Among many wild fits to a scene that has changed, one would win by chance.
 _SHIFT_COST, _BEND_COST = 0.001, 0.004
 _FAR, _NEAR = 24, 16  # Pixels searched in the first round, and in the second.
+# With this many matches, and a fit within these pixels of the guess, a second round finds the same.
+_PLENTY, _SETTLED = 30, 2.5
 _DOUBTFUL, _LOST = 0.35, 0.2
 _ZOOMS = [1.15**step for step in range(-3, 4)]
 
@@ -30,6 +33,13 @@ class Plane:
     to_live: Lookup
     texture: Texture  # Of the live image, in the keyframe's view.
     agreement: float
+
+    def away_from(self, other: "Plane") -> tuple[float, float]:
+        """The pixels by which it shifts the other's view, and by which it bends it."""
+        both = self.to_live.visible & other.to_live.visible
+        departure = self.to_live.places - other.to_live.places
+        shift, bend = cv2.meanStdDev(departure, mask=both.view(np.uint8))
+        return cv2.norm(shift), cv2.norm(bend)
 
 
 class PlaneSearch:
@@ -46,7 +56,8 @@ class PlaneSearch:
     def run(self) -> Matches:
         """Improve `best`, and give the matches found around it."""
         shift, _ = self._keyframe.texture.find_in(self.expected.texture)
-        self._try([self.expected.motion.after_shift(shift, self._keyframe)])
+        if shift.any():
+            self._try([self.expected.motion.after_shift(shift, self._keyframe)])
         start = self.best
         matches = self._match(start, _FAR)
         if self.best.agreement < _DOUBTFUL:
@@ -54,7 +65,8 @@ class PlaneSearch:
         if self.best.agreement < _LOST:
             for zoomed in self._best_zooms():
                 self._match(zoomed, _NEAR)
-        return matches if self.best is start else self._match(self.best, _NEAR)
+        is_settled = len(matches) >= _PLENTY and math.hypot(*self.best.away_from(start)) < _SETTLED
+        return matches if self.best is start or is_settled else self._match(self.best, _NEAR)
 
     def _best_zooms(self) -> list[Plane]:
         """From further along the route, in light so different that keypoints fail."""
@@ -90,7 +102,5 @@ class PlaneSearch:
     def _merit(self, plane: Plane) -> float:
         if plane is self.still:  # A pose may be wrong, but a camera may always have stood still.
             return plane.agreement
-        both = plane.to_live.visible & self.expected.to_live.visible
-        departure = plane.to_live.places - self.expected.to_live.places
-        shift, bend = cv2.meanStdDev(departure, mask=both.view(np.uint8))
-        return plane.agreement - _SHIFT_COST * cv2.norm(shift) - _BEND_COST * cv2.norm(bend)
+        shift, bend = plane.away_from(self.expected)
+        return plane.agreement - _SHIFT_COST * shift - _BEND_COST * bend
