@@ -44,7 +44,14 @@ def engine_for(model, device="cpu", runtime="auto", precision="auto"):
 
 
 @pytest.mark.parametrize(
-    ("name", "runtime"), [(SAM, "onnxruntime"), (FAST, "onnxruntime"), (FAST, "torch")]
+    ("name", "runtime"),
+    [
+        (SAM, "onnxruntime"),
+        (FAST, "onnxruntime"),
+        (FAST, "torch"),
+        pytest.param(SAM, "openvino", marks=needs_x86),
+        pytest.param(FAST, "openvino", marks=needs_x86),
+    ],
 )
 def test_float32_is_exact_in_every_shape(name, runtime):
     engine, model = engine_for(name, "cpu", runtime, "float32"), load_model(name)
@@ -59,6 +66,8 @@ def test_float32_is_exact_in_every_shape(name, runtime):
     [
         (SAM, "cpu", "onnxruntime", "int8"),
         (FAST, "cpu", "onnxruntime", "int8"),
+        pytest.param((SAM, "cpu", "openvino", "int8"), marks=needs_x86),
+        pytest.param((FAST, "cpu", "openvino", "int8"), marks=needs_x86),
         (FAST, "cpu", "torch", "bfloat16"),
         pytest.param((FAST, "cpu", "torch", "int8"), marks=needs_x86),
         pytest.param((SAM, "cuda", "torch", "float16"), marks=needs_cuda),
@@ -75,6 +84,37 @@ def test_low_precision_gives_the_same_mask(plain_scores, settings):
     # The fast model's scores on this carton lie close around its threshold.
     for level in (engine.spec.outline, engine.spec.threshold):
         assert f1(found > level, plain_scores[name] > level) > {SAM: 95, FAST: 90}[name]
+
+
+@needs_x86
+def test_a_large_working_size_gives_the_same_mask_too():
+    images = pair((640, 480))
+    found, plain = (
+        scores(engine_for(FAST, runtime="openvino"), images),
+        as_trained(load_model(FAST), images),
+    )
+    assert f1(found > 0.5, plain > 0.5) > 95
+
+
+@pytest.mark.parametrize(
+    ("flags", "runtime"),
+    [
+        ("avx2 vaes", "ONNX Runtime"),
+        ("asimd asimddp", "ONNX Runtime"),
+        pytest.param("avx2 avx_vnni", "OpenVINO", marks=needs_x86),
+    ],
+)
+def test_the_cpus_flags_choose_the_runtime(flags, runtime, tmp_path, monkeypatch):
+    (tmp_path / "cpuinfo").write_text(f"flags : {flags}")
+    monkeypatch.setattr("terdnet_ros.runtime.cpu._DESCRIPTION", tmp_path / "cpuinfo")
+    assert engine_for(FAST).description == f"cpu (int8, {runtime})"
+
+
+@pytest.mark.parametrize("name", [SAM, FAST])
+def test_int8_keeps_the_features_close(name):
+    image = pair()[0]
+    rounded, exact = (engine_for(name, precision=p).encode(image)[1] for p in ("int8", "float32"))
+    assert np.sqrt(np.mean((rounded - exact) ** 2)) < 0.05  # Their own is 1.
 
 
 @needs_cuda
@@ -110,7 +150,7 @@ def test_overflow_is_an_error_not_an_empty_mask():
         engine.compare(broken, broken)
 
 
-@pytest.mark.parametrize("runtime", ["auto", "onnxruntime", "torch"])
+@pytest.mark.parametrize("runtime", ["auto", "openvino", "onnxruntime", "torch"])
 def test_a_gpu_that_is_not_there_is_an_error(runtime):
     with pytest.raises(ModelError, match="CUDA"):
         engine_for(FAST, "cuda:99", runtime)

@@ -3,6 +3,7 @@ import os
 import shutil
 import subprocess
 import sys
+from importlib.util import find_spec
 
 import numpy as np
 import onnx
@@ -65,11 +66,15 @@ def test_graphs_that_do_not_belong_are_refused(copy, changed, facts, message):
         Detector(ModelConfig(model=str(copy)))
 
 
-def test_a_warm_start_needs_no_torch_and_leaves_no_trace_of_telemetry(tmp_path):
+@pytest.mark.parametrize("runtime", ["onnxruntime", "openvino"])
+def test_a_warm_start_loads_no_torch_and_leaves_no_trace_of_telemetry(runtime, tmp_path):
+    if not find_spec(runtime):
+        pytest.skip(f"needs {runtime}")
     compiled(FAST, int8=True)
     code = (
         "import sys; from terdnet_ros.detection.detector import Detector, ModelConfig;"
-        "Detector(ModelConfig(model='terdnet-fast', device='cpu')); print('torch' in sys.modules)"
+        f"Detector(ModelConfig(model='terdnet-fast', device='cpu', runtime='{runtime}'));"
+        "print('torch' in sys.modules)"
     )
     # The runtime's telemetry would store an identifier there. It is silent wherever CI is set.
     home = {"HOME": str(tmp_path), "TERDNET_CACHE": os.environ["TERDNET_CACHE"]}
@@ -86,6 +91,15 @@ def test_a_damaged_compilation_is_made_again_and_old_ones_go(copy, empty_cache):
     os.truncate(own / "encoder.onnx", 1000)
     assert mask(FAST).any()
     assert {p.name for p in own.parent.iterdir()} == {own.name, *(f"old{n}" for n in range(4, 9))}
+
+
+def test_compiling_takes_nothing_from_the_working_directory(empty_cache, tmp_path, monkeypatch):
+    (tmp_path / "onnx.py").write_text("raise SystemExit('shadowed')")
+    (tmp_path / "encoder.safetensors").write_text("damaged")
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(ModelError, match="does not hold timm's"):
+        compiled(ModelConfig(model=FAST.model, encoder_weights="encoder.safetensors"), int8=True)
+    assert not list((empty_cache / "models").iterdir())
 
 
 def test_new_weights_under_an_old_name_are_not_taken_for_the_old(tmp_path):

@@ -91,8 +91,8 @@ def _node_figures(config: Config, frames: int, size: tuple[int, int]) -> list[tu
         ("node ready, s", ready, None),
         ("node's peak memory, MB", round(peak), None),
         _row("library, ms", library),
-        _row("node's own latency, over that", latency - library),
-        _row("DDS both ways, over that", round_trip - latency),
+        _row("the node's latency, over that", latency - library),
+        _row("from camera to masks, over that", round_trip - library),
     ]
 
 
@@ -101,9 +101,8 @@ def _through_node(rig: Rig, frame: Frame) -> tuple[float, float]:
     assert frame.camera
     rig.publish("/camera/camera_info", route_bag.camera_info(frame.stamp, frame.camera))
     rig.publish("/pose", route_bag.pose_stamped(frame.stamp, frame.pose))
-    image, start = route_bag.raw_image(frame.stamp, frame.image), time.perf_counter()
-    latency = rig.show("/camera/image_raw", image).latency
-    seconds = time.perf_counter() - start
+    latency = rig.show("/camera/image_raw", route_bag.raw_image(frame.stamp, frame.image)).latency
+    seconds = time.perf_counter() - rig.last_sent
     rig.heard["/scd/change_mask"].clear()
     rig.heard["/scd/valid_mask"].clear()
     return latency, seconds

@@ -53,6 +53,7 @@ class Rig:
         self._executor.add_node(self.node)
         self._publishers: dict[str, Any] = {}
         self._clients: dict[str, Any] = {}
+        self.last_sent = 0.0
         self.listen("/diagnostics", DiagnosticArray)
         self.listen("/scd/result", Result)
         self.listen("/scd/change_mask", Image)
@@ -77,7 +78,9 @@ class Rig:
         self.diagnostics()
 
     def publish(self, topic: str, message: Any) -> None:
-        self._publishers[topic].publish(serialised(message))
+        content = serialised(message)
+        self.last_sent = time.perf_counter()
+        self._publishers[topic].publish(content)
 
     def show(self, topic: str, image: Any) -> Any:
         """Publish an image and return its result, once its masks have arrived too."""

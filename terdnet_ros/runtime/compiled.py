@@ -4,6 +4,8 @@ import hashlib
 import logging
 import os
 import shutil
+import subprocess
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -42,14 +44,10 @@ def fingerprint_of(config: ModelConfig) -> str:
 @contextmanager
 def exporting(folder: Path, config: ModelConfig, *, int8: bool) -> Iterator[Path]:
     """Gives the export to be checked. It then appears as `folder`, whole or not at all."""
-    from terdnet_ros.models.weights import load_model  # torch takes seconds to load.
-    from terdnet_ros.runtime.export import export
-
     with TemporaryDirectory(prefix=".partial_", dir=folder.parent) as scratch:
         partial = Path(scratch, "export")
         partial.mkdir()
-        fingerprint = fingerprint_of(config)
-        export(load_model(config.model, config.encoder_weights), partial, fingerprint, int8=int8)
+        _export_apart(partial, config, "int8" if int8 else "float32")
         yield partial
         for path in partial.iterdir():
             with path.open("rb") as file:
@@ -77,6 +75,24 @@ def compiled(config: ModelConfig, *, int8: bool, afresh: bool = False) -> Path:
     with suppress(OSError):
         os.utime(folder)
     return folder
+
+
+def _export_apart(folder: Path, config: ModelConfig, precision: str) -> None:
+    """In a process of its own, since torch would keep a gigabyte of this one's memory for good."""
+    arguments = (folder, fingerprint_of(config), precision, config.model, config.encoder_weights)
+    # With -m, a module in the working directory would come before the installed one.
+    code = (
+        f"import sys; sys.path[:] = {sys.path!r}; import terdnet_ros.runtime.export as e; e.main()"
+    )
+    ended = subprocess.run(
+        [sys.executable, "-c", code, *(str(argument or "") for argument in arguments)],
+        stdout=subprocess.PIPE,
+        text=True,
+        start_new_session=True,  # Ctrl-C reaches only this process, which then ends that one.
+    )
+    if ended.returncode:
+        unexplained = f"Compiling ended with status {ended.returncode}. Is memory short?"
+        raise ModelError(ended.stdout.strip() or unexplained)
 
 
 def _last_used(folder: Path) -> float:

@@ -33,9 +33,12 @@ class Engine(ABC):
     def compare(self, t0: Encoded, t1: Encoded) -> Array:
         """The probability of change, float32, at the size of the encoded images."""
         probability = self.decode(t0, t1)
-        if not np.isfinite(probability).all():
-            raise ModelError(f"The network overflowed on {self.description}: its output has NaN.")
+        self.refuse_overflow(probability)
         return probability
+
+    def refuse_overflow(self, *values: Array) -> None:
+        if not all(np.isfinite(part).all() for part in values):
+            raise ModelError(f"The network overflowed on {self.description}: its output has NaN.")
 
     @abstractmethod
     def decode(self, t0: Encoded, t1: Encoded) -> Array:

@@ -1,15 +1,17 @@
 """Writing a model as two ONNX graphs that take images of any working size."""
 
+import sys
 import warnings
 from collections.abc import Sequence
-from io import BytesIO
 from pathlib import Path
 
 import onnx
 import torch
 from torch import Tensor, nn
 
+from terdnet_ros.errors import TerdnetError
 from terdnet_ros.models.terdnet import Encoded, TerdNet
+from terdnet_ros.models.weights import load_model
 from terdnet_ros.runtime.exported import DECODER, ENCODER, EXPORT_FORMAT, decoder_inputs
 from terdnet_ros.runtime.halves import DecoderHalf, EncoderHalf
 from terdnet_ros.runtime.quantisation import quantise
@@ -38,34 +40,41 @@ def export(model: TerdNet, folder: Path, fingerprint: str, *, int8: bool) -> Non
     }
     # The tracer would take one tensor given twice for one input.
     pair = [*encoded, *(part.clone() for part in encoded)]
-    decoder = _traced(DecoderHalf(model), pair, decoder_inputs(_FEATURES), ["probability"])
-    _save(decoder, facts, folder / DECODER)
-    encoder = _traced(EncoderHalf(model), [image], ["image"], _FEATURES)
-    if int8:
-        quantise(encoder.graph)
-    _save(encoder, facts, folder / ENCODER)
+    _trace(DecoderHalf(model), pair, decoder_inputs(_FEATURES), ["probability"], folder / DECODER)
+    _trace(EncoderHalf(model), [image], ["image"], _FEATURES, folder / ENCODER)
+    for name in (DECODER, ENCODER):
+        graph = onnx.load(folder / name)
+        if int8 and name == ENCODER:
+            quantise(graph.graph)
+        onnx.helper.set_model_props(graph, facts)
+        onnx.save(graph, folder / name)
 
 
-def _traced(
-    half: nn.Module, example: Sequence[Tensor], inputs: Sequence[str], outputs: Sequence[str]
-) -> onnx.ModelProto:
+def _trace(
+    half: nn.Module, example: Sequence[Tensor], inputs: list[str], outputs: list[str], path: Path
+) -> None:
     axes = {name: _FREE_AXES[name.rpartition("_")[2]] for name in (*inputs, *outputs)}
-    with warnings.catch_warnings(), BytesIO() as file:
+    with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         # torch's newer exporter takes ten times as long, which a first start would wait for.
         torch.onnx.export(
             half.eval(),
             tuple(example),
-            file,  # type: ignore[arg-type]
+            path,
             input_names=inputs,
             output_names=outputs,
             dynamic_axes=axes,
             opset_version=_OPSET,
             dynamo=False,
         )
-        return onnx.load_from_string(file.getvalue())
 
 
-def _save(graph: onnx.ModelProto, facts: dict[str, str], path: Path) -> None:
-    onnx.helper.set_model_props(graph, facts)
-    onnx.save(graph, path)
+def main() -> None:
+    """For a process of its own. It prints what went wrong."""
+    folder, fingerprint, precision, name, weights = sys.argv[1:]
+    try:
+        model = load_model(name, Path(weights) if weights else None)
+        export(model, Path(folder), fingerprint, int8=precision == "int8")
+    except (TerdnetError, OSError) as error:
+        print(error)
+        sys.exit(1)

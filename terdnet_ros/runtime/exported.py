@@ -48,6 +48,7 @@ class ExportedEngine(Engine):
         return [image[None], *self._encoder.run({"image": image[None]})]
 
     def decode(self, t0: Encoded, t1: Encoded) -> Array:
+        self.refuse_overflow(*t0[1:], *t1[1:])  # In some runtimes, a ReLU turns NaN into zero.
         parts = dict(zip(self._inputs, (*t0, *t1), strict=True))
         return self._decoder.run({name: parts[name] for name in self._decoder.inputs})[0][0]
 
