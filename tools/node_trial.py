@@ -7,17 +7,15 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import typer
-from scipy.spatial.transform import Rotation
 
-from revisit import record
+from revisit import crowd, record
 from rig import Rig, isolate_dds, node_command, running
 from terdnet_ros.cli.output import print_table
 from terdnet_ros.config import Config
 from terdnet_ros.evaluation.bench_route import first_lap, second_lap
 from terdnet_ros.evaluation.benchmark import Spread, peak_megabytes
-from terdnet_ros.frames import Array, Camera, Frame
+from terdnet_ros.frames import Array, Frame
 from terdnet_ros.mapping.keyframe_map import KeyframeMap
-from terdnet_ros.mapping.store import KeyframeStore
 from terdnet_ros.patrol import Patrol
 from terdnet_ros.sources import route_bag
 
@@ -26,7 +24,6 @@ _TOPICS = {
     "/camera/camera_info": "sensor_msgs/msg/CameraInfo",
     "/pose": "geometry_msgs/msg/PoseStamped",
 }
-_FLOOR = 50  # Metres. The other keyframes crowd a square floor this wide, facing every way.
 
 
 def main(
@@ -42,23 +39,9 @@ def main(
         record(config.map_path, first_lap(frames, (width, height)))
         with Patrol(config) as patrol:
             patrol.load_ahead()  # So that the node finds the route's features on disk.
-        poses = _crowd(config.map_path, keyframes)
+        poses = crowd(config.map_path, keyframes)
         rows = [*_map_figures(config, poses), *_node_figures(config, frames, (width, height))]
     print_table(("", "p50", "p95"), rows)
-
-
-def _crowd(folder: Path, count: int) -> Array:
-    """Thumbnails along one wandering drive, away from the route. A map reads no pixels to open."""
-    rng, poses = np.random.default_rng(0), np.tile(np.eye(4), (count, 1, 1))
-    headings = rng.normal(0, 0.15, count).cumsum()
-    walked = (0.16 * np.column_stack([np.cos(headings), np.sin(headings)])).cumsum(axis=0)
-    poses[:, :2, 3] = 100 + np.abs(walked % (2 * _FLOOR) - _FLOOR)
-    poses[:, :3, :3] = Rotation.from_euler("z", headings[:, None]).as_matrix()
-    image, camera = np.zeros((32, 32, 3), np.uint8), Camera(32, 32, np.eye(3))
-    with closing(KeyframeStore(folder, write_in_frame="map")) as store, store.db.transaction():
-        for stamp, pose in enumerate(poses):
-            store.add(Frame(stamp, image, pose, camera))
-    return poses
 
 
 def _map_figures(config: Config, poses: Array) -> list[tuple[object, ...]]:
