@@ -106,6 +106,9 @@ class ColourEngine(Engine):
     def encode(self, image):
         return [image[None], image - image.mean(axis=2, keepdims=True)]
 
+    def warm_up(self, image):
+        """It has nothing to compile."""
+
     def decode(self, t0, t1):
         return (np.abs(t0[1] - t1[1]).max(axis=2) > 70).astype(np.float32)
 

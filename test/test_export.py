@@ -93,6 +93,21 @@ def test_a_damaged_compilation_is_made_again_and_old_ones_go(copy, empty_cache):
     assert {p.name for p in own.parent.iterdir()} == {own.name, *(f"old{n}" for n in range(4, 9))}
 
 
+@pytest.mark.skipif(not find_spec("openvino"), reason="needs openvino")
+def test_openvino_compiles_once_and_again_after_damage(copy, empty_cache):
+    config = ModelConfig(model=str(copy), device="cpu", runtime="openvino")
+    expected = mask(config)
+    files = {path: path.stat().st_ino for path in (empty_cache / "openvino").iterdir()}
+    np.testing.assert_array_equal(mask(config), expected)
+    assert len(files) == 2 and all(path.stat().st_ino == files[path] for path in files)
+    for path in files:
+        with path.open("r+b") as file:
+            file.seek(path.stat().st_size // 2)
+            file.write(bytes(4096))
+    np.testing.assert_array_equal(mask(config), expected)
+    assert all(path.stat().st_ino != files[path] for path in files)
+
+
 def test_compiling_takes_nothing_from_the_working_directory(empty_cache, tmp_path, monkeypatch):
     (tmp_path / "onnx.py").write_text("raise SystemExit('shadowed')")
     (tmp_path / "encoder.safetensors").write_text("damaged")

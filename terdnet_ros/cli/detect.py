@@ -10,6 +10,7 @@ import typer
 from terdnet_ros.cli.options import with_settings
 from terdnet_ros.cli.output import progress
 from terdnet_ros.config import Config, ModelConfig
+from terdnet_ros.detection.detector import Detector
 from terdnet_ros.errors import InputError, NotAlignedError, UnusableImageError
 from terdnet_ros.sources.image_files import read_rgb, write_image
 from terdnet_ros.sources.pairs import images_by_stem
@@ -26,8 +27,6 @@ def detect(
 ) -> None:
     """Write the change mask of two images, or of two folders matched by stem."""
     jobs = _jobs(t0, t1, out)
-    from terdnet_ros.detection.detector import Detector  # After the checks: it loads slowly.
-
     detector = Detector(config)
     compared, unreadable = 0, False
     for before, after, mask in progress(jobs, "Comparing"):

@@ -1,4 +1,4 @@
-"""terdnet train and eval. They import a runtime only when they run."""
+"""terdnet train and eval."""
 
 import json
 import logging
@@ -12,7 +12,11 @@ import typer
 from terdnet_ros.cli.options import AsJson, with_settings
 from terdnet_ros.cli.output import print_table, progress
 from terdnet_ros.config import Config, ModelConfig, read_settings, validated
+from terdnet_ros.detection.detector import Detector
 from terdnet_ros.errors import InputError
+from terdnet_ros.evaluation.gallery import Gallery
+from terdnet_ros.evaluation.metrics import score
+from terdnet_ros.evaluation.pairs import try_pair, with_group_averages
 from terdnet_ros.sources.pairs import labelled_sets
 
 _LOG = logging.getLogger(__name__)
@@ -32,7 +36,7 @@ def train(
     start_from: Annotated[Path | None, typer.Option(help="A weights file to fine-tune.")] = None,
 ) -> None:
     """Train a decoder on synthetic changes made from the photos in DATA. Rerun to resume."""
-    from terdnet_ros.models.encoders import pretrained_encoder
+    from terdnet_ros.models.encoders import pretrained_encoder  # torch takes seconds to load.
     from terdnet_ros.runtime.devices import choose_device
     from terdnet_ros.training.material import Material
     from terdnet_ros.training.recipe import Recipe
@@ -68,11 +72,6 @@ def evaluate(
     sets = labelled_sets(dataset)
     if out:
         out.mkdir(parents=True, exist_ok=True)
-    from terdnet_ros.detection.detector import Detector
-    from terdnet_ros.evaluation.gallery import Gallery
-    from terdnet_ros.evaluation.metrics import score
-    from terdnet_ros.evaluation.pairs import try_pair, with_group_averages
-
     detector, gallery, counts = Detector(config), Gallery(worst), defaultdict(list)
     for name, pair in progress([(n, p) for n, pairs in sets.items() for p in pairs], "Scoring"):
         outcome = try_pair(detector, pair)

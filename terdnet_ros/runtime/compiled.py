@@ -7,14 +7,14 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from terdnet_ros.config import ModelConfig
 from terdnet_ros.errors import ModelError
 from terdnet_ros.models.weights_file import path_of, read_spec
-from terdnet_ros.runtime.cache import cache_folder
+from terdnet_ros.runtime.cache import cache_folder, mark_used
 
 _LOG = logging.getLogger(__name__)
 _KEPT = 6
@@ -70,10 +70,7 @@ def compiled(config: ModelConfig, *, int8: bool, afresh: bool = False) -> Path:
                 raise ModelError(
                     f"Cannot compile into {models}: {error}. Set TERDNET_CACHE to another folder."
                 ) from error
-        for unused in sorted(models.iterdir(), key=_last_used)[:-_KEPT]:
-            shutil.rmtree(unused, ignore_errors=True)
-    with suppress(OSError):
-        os.utime(folder)
+    mark_used(folder, _KEPT)
     return folder
 
 
@@ -93,9 +90,3 @@ def _export_apart(folder: Path, config: ModelConfig, precision: str) -> None:
     if ended.returncode:
         unexplained = f"Compiling ended with status {ended.returncode}. Is memory short?"
         raise ModelError(ended.stdout.strip() or unexplained)
-
-
-def _last_used(folder: Path) -> float:
-    with suppress(OSError):
-        return folder.stat().st_mtime
-    return 0

@@ -1,6 +1,7 @@
 """What this CPU offers. Choices go by its flags, not by a timing, so that they never vary."""
 
 import os
+import re
 from pathlib import Path
 
 import cv2
@@ -9,8 +10,13 @@ import psutil
 _DESCRIPTION = Path("/proc/cpuinfo")
 
 
-def has_any(*flags: str) -> bool:
-    return _DESCRIPTION.exists() and not set(flags).isdisjoint(_DESCRIPTION.read_text().split())
+def flags() -> set[str]:
+    text = _DESCRIPTION.read_text() if _DESCRIPTION.exists() else ""
+    return set(" ".join(re.findall(r"^flags\s*:(.*)", text, re.MULTILINE)).split())
+
+
+def has_any(*wanted: str) -> bool:
+    return not flags().isdisjoint(wanted)
 
 
 def threads() -> int:

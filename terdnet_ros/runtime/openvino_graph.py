@@ -1,5 +1,6 @@
 """An ONNX graph in OpenVINO, the fastest runtime on x86 CPUs that have int8 instructions."""
 
+import hashlib
 import math
 import sys
 from collections.abc import Mapping, Sequence
@@ -7,8 +8,11 @@ from functools import cache
 from pathlib import Path
 from threading import Lock
 
+import numpy as np
+
 from terdnet_ros.frames import Array
 from terdnet_ros.runtime import cpu
+from terdnet_ros.runtime.cache import cache_folder, mark_used, read_arrays, write_arrays
 from terdnet_ros.runtime.exported import Graph
 
 # Without this module, OpenVINO does not report to its makers that it was imported.
@@ -19,6 +23,7 @@ Shapes = tuple[tuple[int, ...], ...]
 # Pixels. Above this, attention takes most of the time, and bfloat16 halves it. Below, it gains
 # little and blurs the features.
 _LARGE = 512 * 512
+_KEPT = 12  # Compilations on disk.
 
 
 class OpenVinoGraph(Graph):
@@ -30,7 +35,8 @@ class OpenVinoGraph(Graph):
     def __init__(self, path: Path) -> None:
         self._core, self._lock = openvino.Core(), Lock()
         self._model = model = self._core.read_model(path)
-        self._compiled, self._first = cache(self._compile), Shapes()
+        self._compiled, self._first = cache(self._restored), Shapes()
+        self._file = path.name, path.stat().st_mtime_ns
         facts = model.get_rt_info(["framework"]).astype(dict)
         self.facts = {name: value.astype(str) for name, value in facts.items()}
         self.inputs = [given.any_name for given in model.inputs]
@@ -45,14 +51,27 @@ class OpenVinoGraph(Graph):
             compiled = self._compiled(shapes if shapes == self._first else (), is_large)
             return compiled(dict(inputs)).to_tuple()
 
-    def _compile(self, shapes: Shapes, is_large: bool) -> openvino.CompiledModel:
-        model = self._model.clone()
-        if shapes:
-            model.reshape(dict(zip(self.inputs, shapes, strict=True)))
+    def _restored(self, shapes: Shapes, is_large: bool) -> openvino.CompiledModel:
+        """OpenVINO's own cache has no bound, and lets one node read what another is writing."""
         half = is_large and self.facts["precision"] == "int8" and cpu.has_any("avx512_bf16")
         settings = {
             "INFERENCE_PRECISION_HINT": "bf16" if half else "f32",
             "INFERENCE_NUM_THREADS": cpu.threads(),
             "ENABLE_CPU_PINNING": False,  # The cores are shared with the rest of the robot.
         }
-        return self._core.compile_model(model, "CPU", settings)
+        machine = openvino.__version__, sorted(cpu.flags())
+        key = repr((self.facts, self._file, shapes, settings, machine))
+        path = cache_folder("openvino") / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.npz"
+        if stored := read_arrays(path):
+            compiled = self._core.import_model(stored[0].tobytes(), "CPU", settings)
+        else:
+            compiled = self._core.compile_model(self._shaped(shapes), "CPU", settings)
+            write_arrays(path, [np.frombuffer(compiled.export_model().getbuffer(), np.uint8)])
+        mark_used(path, _KEPT)
+        return compiled
+
+    def _shaped(self, shapes: Shapes) -> openvino.Model:
+        model = self._model.clone()
+        if shapes:
+            model.reshape(dict(zip(self.inputs, shapes, strict=True)))
+        return model
