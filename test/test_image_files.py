@@ -4,8 +4,9 @@ from PIL import Image
 
 from samples import noise, room
 from terdnet_ros.errors import InputError
+from terdnet_ros.sources.datasets import labelled_sets
 from terdnet_ros.sources.image_files import read_rgb, write_image
-from terdnet_ros.sources.pairs import labelled_sets, read_mask
+from terdnet_ros.sources.pairs import read_mask
 
 
 def test_alpha_and_16_bits_give_the_plain_image(tmp_path):

@@ -21,9 +21,9 @@ from terdnet_ros.robustness.settings import RobustnessConfig
 from terdnet_ros.sources.bag import Bag
 from terdnet_ros.sources.bag_frames import bag_frames
 from terdnet_ros.sources.bag_topics import given_topic, with_topics_of
+from terdnet_ros.sources.datasets import for_scoring, labelled_sets
 from terdnet_ros.sources.image_files import read_rgb
 from terdnet_ros.sources.messages import IMAGE_TYPES
-from terdnet_ros.sources.pairs import labelled_sets, read_mask
 from terdnet_ros.sources.route_bag import TRUTH
 from terdnet_ros.sources.truth import TruthTopic
 
@@ -56,15 +56,13 @@ def load_cases(config: RobustnessConfig) -> Iterator[Case]:
 
 
 def _of_pairs(root: Path, count: int) -> Iterator[Case]:
-    sets = labelled_sets(root, need_masks=False)
+    sets = for_scoring(labelled_sets(root, need_masks=False), None, None)
     pairs = [(name, pair) for name, in_set in sets.items() for pair in in_set]
-    changed = [(name, pair) for name, pair in pairs if pair.mask and read_mask(pair.mask).any()]
+    changed = [(name, pair) for name, pair in pairs if pair.masks and pair.truth().any()]
     for name, pair in _spread(changed or pairs, count or len(pairs)):
         t0, t1 = (Frame(0, read_rgb(path), np.eye(4)) for path in (pair.t0, pair.t1))
-        truth, ignore = (
-            read_mask(path, size_of(t1.image)) if path and changed else None
-            for path in (pair.mask, pair.ignore)
-        )
+        size = size_of(t1.image)
+        truth, ignore = (pair.truth(size), pair.ignored(size)) if changed else (None, None)
         yield Case(name, t0, t1, truth, ignore)
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from terdnet_ros.errors import InputError, NoPoseError
 from terdnet_ros.frames import NANOSECONDS, Camera, Frame, Result, Status, size_of
 from terdnet_ros.mapping.trajectory import Trajectory
+from terdnet_ros.sources import changesim
 from terdnet_ros.sources.image_files import find_images, read_rgb
 from terdnet_ros.sources.pose_files import as_stamp, read_intrinsics, read_poses
 
@@ -31,12 +32,18 @@ class ImageRoute:
         paths, poses = images_of(folder), poses or _first_of(folder, _POSE_FILES)
         if not paths:
             raise InputError(f"There is no image in {folder}.")
+        poses = poses or changesim.pose_folder_of(folder)
         if poses is None:
             raise InputError(f"{folder} has no {' or '.join(_POSE_FILES)}; give --poses.")
         intrinsics = intrinsics or _first_of(folder, _INTRINSICS_FILES)
         self._K = read_intrinsics(intrinsics) if intrinsics else None
         self._name, self._max_gap = f"the pose in {poses.name}", max_gap
-        samples, is_timed = read_poses(poses)
+        if poses.is_dir():
+            samples, is_timed = changesim.read_pose_folder(poses, paths), False
+            if self._K is None:
+                self._K = changesim.intrinsics_for(*size_of(read_rgb(paths[0])))
+        else:
+            samples, is_timed = read_poses(poses)
         self._samples = sorted(samples, key=lambda sample: sample.stamp)
         stamps = _stamps_in_names(paths) if is_timed else None
         if stamps is None and len(paths) != len({sample.stamp for sample in samples}):

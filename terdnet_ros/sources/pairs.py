@@ -1,7 +1,8 @@
-"""Folders of image pairs, with or without labels."""
+"""An image pair with its labels, and how those are read."""
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import cv2
 import numpy as np
@@ -10,13 +11,46 @@ from terdnet_ros.errors import InputError
 from terdnet_ros.frames import Array, resized_mask, size_of
 from terdnet_ros.sources.image_files import find_images, read_rgb
 
+FOLDS = 5
+Polarity = Literal["white", "black"]  # What marks change. White stands for any colour but black.
+Split = Literal["", "train", "validation", "test"]
+
 
 @dataclass(frozen=True)
 class LabelledPair:
     t0: Path
     t1: Path
-    mask: Path | None
-    ignore: Path | None
+    masks: tuple[Path, ...] = ()  # Change is what any of them marks.
+    ignore: Path | None = None
+    palette: Polarity | Literal["sky"] = "white"  # With "sky", white is no change either.
+    split: Split = ""
+    fold: int | None = None  # The one that tests it or, if it has a split, that it belongs to.
+    place: str = ""  # Pairs of one place must not be parted between training and validation.
+    is_augmented: bool = False  # Whether it is already one of several crops or rotations.
+
+    def truth(self, size: tuple[int, int] | None = None) -> Array:
+        """bool at the given (width, height) or its own."""
+        first = self._marked(self.masks[0], size)
+        return np.logical_or.reduce(
+            [first, *(self._marked(m, size_of(first)) for m in self.masks[1:])]
+        )
+
+    def ignored(self, size: tuple[int, int]) -> Array | None:
+        return read_mask(self.ignore, size) if self.ignore else None
+
+    def split_in(self, fold: int | None) -> Split | None:
+        """None if it belongs to another fold's split."""
+        if fold is None or self.fold is None:
+            return self.split
+        if self.split:
+            return self.split if self.fold == fold else None
+        return "test" if self.fold == fold else "train"
+
+    def _marked(self, path: Path, size: tuple[int, int] | None) -> Array:
+        if self.palette != "sky":
+            return read_mask(path, size) ^ (self.palette == "black")
+        grey = cv2.cvtColor(read_rgb(path), cv2.COLOR_RGB2GRAY)
+        return resized_mask((grey > 0) & (grey < 255), size or size_of(grey))
 
 
 def images_by_stem(folder: Path) -> dict[str, Path]:
@@ -25,26 +59,6 @@ def images_by_stem(folder: Path) -> dict[str, Path]:
         if images.setdefault(path.stem, path) != path:
             raise InputError(f"{images[path.stem]} and {path} have the same stem; rename one.")
     return images
-
-
-def labelled_sets(root: Path, *, need_masks: bool = True) -> dict[str, list[LabelledPair]]:
-    """Every folder at or below `root` that has `t0/`, `t1/` and `mask/`, by relative path.
-
-    Without `need_masks`, a folder may have no masks at all.
-    """
-    sets = {}
-    for folder in sorted(path.parent for path in root.glob("**/t1")):
-        t0, t1, mask, ignore = (images_by_stem(folder / n) for n in ("t0", "t1", "mask", "ignore"))
-        partnered = set(t0) & set(mask) if mask or need_masks else set(t0)
-        if incomplete := sorted(set(t1) - partnered):
-            raise InputError(f"In {folder}, t1/{incomplete[0]} has no partner in t0/ or mask/.")
-        if t1:
-            sets[folder.relative_to(root).as_posix()] = [
-                LabelledPair(t0[stem], t1[stem], mask.get(stem), ignore.get(stem)) for stem in t1
-            ]
-    if not sets:
-        raise InputError(f"No folder with images in t0/, t1/ and mask/ was found under {root}.")
-    return sets
 
 
 def read_mask(path: Path, size: tuple[int, int] | None = None) -> Array:

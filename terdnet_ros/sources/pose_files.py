@@ -17,7 +17,7 @@ _LATEST = 9e9  # Seconds that a 64-bit count of nanoseconds holds.
 
 def read_poses(path: Path) -> tuple[list[Sample], bool]:
     """The camera's poses, and whether the file gave their times. KITTI's are put at 10 Hz."""
-    table = _table(path)
+    table = read_numbers(path)
     if table.shape[1] == _TUM:
         if not np.all(np.abs(table[:, 0]) < _LATEST):
             raise InputError(f"In {path}, the first number of a line must be a time in seconds.")
@@ -44,7 +44,7 @@ def read_poses(path: Path) -> tuple[list[Sample], bool]:
 
 def read_intrinsics(path: Path) -> Array:
     """K from `fx fy cx cy`, a 3x3 matrix, or the first camera of KITTI's calib.txt."""
-    table = _table(path)
+    table = read_numbers(path)
     if table.size == 4:
         fx, fy, cx, cy = table.ravel()
         table = np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]])
@@ -60,7 +60,7 @@ def as_stamp(seconds: float) -> int:
     return round(seconds * 1e6) * 1000
 
 
-def _table(path: Path) -> Array:
+def read_numbers(path: Path) -> Array:
     try:
         lines = path.read_text("utf-8-sig").splitlines()
     except (OSError, UnicodeError) as error:
