@@ -103,7 +103,7 @@ class ColourEngine(Engine):
     def shrink(self, image):
         return resized(image, (160, 120))
 
-    def encode(self, image):
+    def encode(self, image, *, keyframe=False):
         return [image[None], image - image.mean(axis=2, keepdims=True)]
 
     def warm_up(self, image):

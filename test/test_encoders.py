@@ -4,7 +4,7 @@ from segment_anything.modeling.image_encoder import ImageEncoderViT
 
 from terdnet_ros.errors import ModelError
 from terdnet_ros.models import sam_weights
-from terdnet_ros.models.encoders import pretrained_encoder
+from terdnet_ros.models.encoders import make_encoder
 from terdnet_ros.models.sam import SamEncoder
 
 
@@ -53,7 +53,7 @@ def test_fused_attention_matches_stock_segment_anything(rows, columns):
 
 @torch.no_grad()
 def test_pretrained_sam_matches_stock_segment_anything():
-    vit = sam_weights.pretrained_vit_b()
+    vit = sam_weights.pretrained_vit("sam-b")
     images = torch.randn(1, 3, 96, 256, generator=torch.Generator().manual_seed(0))
     ours = SamEncoder(vit)(images)
     stock = stock_levels(cropped(vit, 6, 16), images)
@@ -61,11 +61,11 @@ def test_pretrained_sam_matches_stock_segment_anything():
 
 
 def test_sams_own_checkpoint_loads(tmp_path):
-    expected = sam_weights.pretrained_vit_b().state_dict()
+    expected = sam_weights.pretrained_vit("sam-b").state_dict()
     checkpoint = {f"image_encoder.{name}": tensor for name, tensor in expected.items()}
     path = tmp_path / "sam_vit_b.pth"
     torch.save({**checkpoint, "mask_decoder.iou_token.weight": torch.ones(1)}, path)
-    loaded = sam_weights.pretrained_vit_b(path).state_dict()
+    loaded = sam_weights.pretrained_vit("sam-b", path).state_dict()
     path.unlink()
     assert all(torch.equal(loaded[name], expected[name]) for name in expected)
 
@@ -75,21 +75,21 @@ def test_sams_own_checkpoint_loads(tmp_path):
 def test_a_file_that_is_not_the_encoder_is_named(tmp_path, encoder, name):
     (tmp_path / name).write_text("<html>Not found</html>")
     with pytest.raises(ModelError, match=name):
-        pretrained_encoder(encoder, tmp_path / name)
+        make_encoder(encoder, tmp_path / name)
 
 
 @pytest.mark.parametrize("content", [[1, 2], {"model": {}}, {1: torch.ones(1)}])
 def test_another_kind_of_checkpoint_is_refused(tmp_path, content):
     torch.save(content, tmp_path / "other.pth")
     with pytest.raises(ModelError, match="does not hold SAM"):
-        pretrained_encoder("sam-b", tmp_path / "other.pth")
+        make_encoder("sam-b", tmp_path / "other.pth")
 
 
 def test_a_timm_encoder_gives_four_levels():
-    encoder = pretrained_encoder("dinov2-s")
+    encoder = make_encoder("dinov2-s")
     assert encoder(torch.zeros(1, 3, 28, 42)).shape == (1, 2, 3, 4, encoder.channels)
 
 
 def test_an_unknown_encoder_lists_the_known_ones():
-    with pytest.raises(ModelError, match="sam-b, dinov2-s"):
-        pretrained_encoder("sam")
+    with pytest.raises(ModelError, match="sam-b, sam-l, sam-h, dinov2-s"):
+        make_encoder("sam")

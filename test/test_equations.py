@@ -7,8 +7,10 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from terdnet_ros.models.fusion import correlation_peaks, local_correlation
-from terdnet_ros.models.spec import Architecture
+from terdnet_ros.models.architecture import Architecture, TaNetArchitecture
+from terdnet_ros.models.fusion import correlation_peaks, global_correlation, local_correlation
+from terdnet_ros.models.gru import BasicGruHalf, GruHalf
+from terdnet_ros.models.temporal_attention import TemporalAttention
 from terdnet_ros.models.terdnet import Decoder
 from terdnet_ros.training.loss import (
     class_weights,
@@ -82,6 +84,53 @@ def test_correlation_is_equation_1(shape):
     for level in range(4):
         a, b = (m[..., level, :].permute(0, 3, 1, 2) for m in (m0, m1))
         torch.testing.assert_close(volume[level], plain_correlation(a, b, 4))
+
+
+def test_global_correlation_meets_every_token():
+    m0, m1 = features(3, 5)
+    expected = torch.einsum("bijlc,byxlc->byxlij", m0, m1).flatten(-2) / 7
+    torch.testing.assert_close(global_correlation(m0, m1), expected)
+
+
+def test_the_basic_gru_is_the_three_gate_one_without_f():
+    torch.manual_seed(0)
+    full, basic = (half(4, 3, 2, (1, 5)).double() for half in (GruHalf, BasicGruHalf))
+    rows = [0, 1, 2, 3, 6, 7]  # All but the gate p.
+    full.F.weight.data.zero_(), full.F_gates.weight.data.zero_()
+    basic.W.weight.data, basic.W.bias.data = full.W.weight[rows], full.W.bias[rows]
+    basic.U_gates.weight.data, basic.U.weight.data = full.U_gates.weight[:4], full.U.weight
+    h, x, difference = (torch.randn(1, channels, 3, 6).double() for channels in (2, 3, 4))
+    torch.testing.assert_close(basic.bind(x, difference)(h), plain_gru_half(full, h, x, difference))
+
+
+@pytest.mark.parametrize("scope", [1, 3, 7])
+@pytest.mark.parametrize(("chva", "positions"), [(False, False), (False, True), (True, True)])
+def test_temporal_attention_is_dr_tanets_equation_2(scope, chva, positions):
+    torch.manual_seed(0)
+    shape = TaNetArchitecture(groups=2, chva=chva, relative_positions=positions)
+    attention, half = TemporalAttention(8, scope, shape).double(), scope // 2
+    q, k, v = torch.randn(3, 8, 4, 5, dtype=torch.float64)
+    padded_k, padded_v = (F.pad(part, [scope] * 4) for part in (k, v))
+
+    def attended(y, x, offsets, with_e):
+        keys, values = (
+            torch.stack([part[:, y + a + scope, x + b + scope] for a, b in offsets])
+            for part in (padded_k, padded_v)
+        )
+        if with_e:
+            rows, columns = attention.positions
+            keys += torch.stack(
+                [torch.cat([rows[:, a + half], columns[:, b + half]]) for a, b in offsets]
+            )
+        shares = (q[:, y, x] * keys).unflatten(1, (2, 4)).sum(2, keepdim=True).softmax(0)
+        return (shares * values.unflatten(1, (2, 4))).sum(0).flatten()
+
+    found, line = attention(torch.cat([k, v])[None], q[None])[0], range(-scope, scope + 1)
+    for y, x in product(range(4), range(5)):
+        expected = attended(y, x, list(product(range(-half, half + 1), repeat=2)), positions)
+        for strip in (product([0], line), product(line, [0])) if chva else ():
+            expected = expected + attended(y, x, list(strip), False)
+        torch.testing.assert_close(found[:, y, x], expected)
 
 
 def test_peaks_are_the_best_matches_seen_from_each_image():

@@ -119,10 +119,10 @@ def test_compiling_takes_nothing_from_the_working_directory(empty_cache, tmp_pat
 
 def test_new_weights_under_an_old_name_are_not_taken_for_the_old(tmp_path):
     model, config = load_model(FAST.model), ModelConfig(model=str(tmp_path / "w.safetensors"))
-    save_weights(tmp_path / "w.safetensors", model.spec, model.decoder)
+    save_weights(tmp_path / "w.safetensors", model.spec, model.decoder.state_dict())
     first = fingerprint_of(config)
     torch.nn.init.zeros_(model.decoder.refiner.guide.bias)
-    save_weights(tmp_path / "w.safetensors", model.spec, model.decoder)
+    save_weights(tmp_path / "w.safetensors", model.spec, model.decoder.state_dict())
     assert fingerprint_of(config) != first
 
 

@@ -17,7 +17,7 @@ ENTRY = IMAGE.size * 2 + 300  # Bytes, about.
 def encoded(monkeypatch, empty_cache):
     """Every image that passes the encoder."""
     images, encode = [], ColourEngine.encode
-    monkeypatch.setattr(ColourEngine, "encode", lambda e, i: images.append(i) or encode(e, i))
+    monkeypatch.setattr(ColourEngine, "encode", lambda e, i, **_: images.append(i) or encode(e, i))
     monkeypatch.setattr("terdnet_ros.lookahead._FIRST_PAUSE", 0.05)
     monkeypatch.setattr("terdnet_ros.lookahead._SHORTEST_PAUSE", 0.05)
     return images
@@ -69,7 +69,7 @@ def test_the_masks_are_the_same_with_the_cache_empty_full_or_off(encoded):
 
 def test_a_fault_while_loading_ahead_is_reported_and_blocks_nothing(encoded, monkeypatch, caplog):
     drive(lap(0), "map")
-    monkeypatch.setattr(ColourEngine, "encode", lambda *_: 1 / 0)
+    monkeypatch.setattr(ColourEngine, "encode", lambda *_, **__: 1 / 0)
     with patrol() as route:
         route.load_ahead()
     assert "no longer encoded ahead" in caplog.text

@@ -65,7 +65,9 @@ def test_a_keyframe_is_encoded_once(detector, monkeypatch):
     record(frame(image=room()))
     encoded, encode = [], detector.engine.encode
     with Patrol(Config(mode="detect", feature_cache=0), detector) as patrol:
-        monkeypatch.setattr(detector.engine, "encode", lambda i: encoded.append(i) or encode(i))
+        monkeypatch.setattr(
+            detector.engine, "encode", lambda i, **_: encoded.append(i) or encode(i)
+        )
         results = [patrol.process(frame(image=np.roll(room(), x, 1))) for x in (0, 9)]
     assert [result.status for result in results] == [Status.COMPARED] * 2
     assert len(encoded) == 1 + len(results)

@@ -6,7 +6,8 @@ from safetensors.torch import load_file, save_file
 from samples import ROOT, noise
 from terdnet_ros.errors import ModelError
 from terdnet_ros.frames import size_of
-from terdnet_ros.models.spec import Architecture, ModelSpec
+from terdnet_ros.models.architecture import Architecture
+from terdnet_ros.models.spec import ModelSpec
 from terdnet_ros.models.terdnet import Decoder
 from terdnet_ros.models.weights import load_model, save_weights
 from terdnet_ros.models.weights_file import shipped_weights
@@ -23,13 +24,13 @@ def path(tmp_path):
 
 def test_a_decoder_and_its_spec_come_back(path):
     decoder = Decoder(768, NARROW)
-    save_weights(path, SPEC, decoder)
+    save_weights(path, SPEC, decoder.state_dict())
     model = load_model(str(path))
     assert model.spec == SPEC
     torch.testing.assert_close(model.decoder.state_dict(), decoder.state_dict(), atol=1e-3, rtol=0)
 
 
-@pytest.mark.parametrize(("version", "working"), [(1, (70, 56)), (2, (80, 48))])
+@pytest.mark.parametrize(("version", "working"), [(1, (70, 56)), (2, (80, 48)), (3, (80, 48))])
 def test_a_file_of_an_earlier_format_gives_the_scores_that_it_gave_then(version, working):
     folder = ROOT / "test" / "fixtures" / f"weights_format_{version}"
     model, expected = (
@@ -58,7 +59,7 @@ def test_a_model_without_trained_weights_refuses():
     ],
 )
 def test_a_foreign_or_newer_file_is_explained(path, metadata, complaint):
-    save_weights(path, SPEC, Decoder(768, NARROW))
+    save_weights(path, SPEC, Decoder(768, NARROW).state_dict())
     save_file({name: tensor.clone() for name, tensor in load_file(path).items()}, path, metadata)
     with pytest.raises(ModelError, match=complaint):
         load_model(str(path))
@@ -67,7 +68,7 @@ def test_a_foreign_or_newer_file_is_explained(path, metadata, complaint):
 def test_nan_weights_are_refused(path):
     decoder = Decoder(768, NARROW)
     decoder.gru.down.U.weight.data[0] = torch.nan
-    save_weights(path, SPEC, decoder)
+    save_weights(path, SPEC, decoder.state_dict())
     with pytest.raises(ModelError, match="NaN"):
         load_model(str(path))
 

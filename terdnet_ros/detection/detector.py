@@ -34,6 +34,10 @@ class Detector:
         """Take on the settings that do not choose the model."""
         self._rule, self._method = RegionRule.of(self.engine.spec, config), config.alignment
 
+    @property
+    def threshold(self) -> float:
+        return self._rule.threshold
+
     def detect(self, t0: Array, t1: Array) -> Change:
         """Compare two images taken from about the same place.
 
@@ -46,7 +50,7 @@ class Detector:
 
     def prepare(self, t0: Array) -> Reference:
         image = self.engine.shrink(t0)
-        return Reference(image, View.of(t0), self.engine.encode(image))
+        return Reference(image, View.of(t0), self.engine.encode(image, keyframe=True))
 
     def compare(self, reference: Reference, t1: Array, *, same_view: bool) -> Change:
         pair = self.align(reference, t1, View.of(t1), same_view=same_view)

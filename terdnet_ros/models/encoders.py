@@ -1,4 +1,7 @@
-"""The frozen encoders that a TERDNet can stand on."""
+"""The pretrained encoders that a network can stand on.
+
+Each takes normalised RGB (B, 3, H, W) to features (B, H / stride, W / stride, 4, channels).
+"""
 
 import math
 from pathlib import Path
@@ -13,54 +16,57 @@ from torch.nn import functional as F
 from terdnet_ros.errors import ModelError
 from terdnet_ros.models.fusion import LEVELS
 from terdnet_ros.models.hub import weights_of
-from terdnet_ros.models.sam import SamEncoder
-from terdnet_ros.models.sam_weights import pretrained_vit_b
+from terdnet_ros.models.sam import SAM_SIZES, SamEncoder, stock_vit
+from terdnet_ros.models.sam_weights import pretrained_vit
 from terdnet_ros.models.spec import MAX_WORKING_SIDE
 
 _DINOV2_S = "vit_small_patch14_reg4_dinov2.lvd142m"
 # timm's name, how timm is to build it, and how many of its blocks run.
-_TIMM_VITS: dict[str, tuple[str, dict[str, Any], int]] = {
+TIMM_VITS: dict[str, tuple[str, dict[str, Any], int]] = {
     "dinov2-s": (_DINOV2_S, {}, 12),
     # Early blocks compare places as well as late ones. 592 px keeps all 37 x 37 positions.
     "dinov2-s-half": (_DINOV2_S, {"patch_size": 16, "img_size": 592}, 6),
+    "dinov2-b": ("vit_base_patch14_dinov2.lvd142m", {}, 12),
+    "mae-b": ("vit_base_patch16_224.mae", {}, 12),
+    "vit-b": ("vit_base_patch16_384.augreg_in21k_ft_in1k", {}, 12),
 }
-ENCODERS = ("sam-b", *_TIMM_VITS)
+RESNETS = {"resnet18": "resnet18.tv_in1k", "resnet50": "resnet50.tv_in1k"}
+ENCODERS = (*SAM_SIZES, *TIMM_VITS, *RESNETS)
 
 
 class TimmEncoder(nn.Module):
-    """A timm vision transformer with the interface of `SamEncoder`."""
-
     resampling: Tensor
+    prompts: nn.Parameter | None
 
-    def __init__(self, name: str, options: dict[str, Any], blocks: int, weights: Path) -> None:
-        import timm  # Slow to import, and the default model does not need it.
-
+    def __init__(self, vit: Any, blocks: int) -> None:
         super().__init__()
-        self.vit: timm.models.VisionTransformer = timm.create_model(  # type: ignore[assignment]
-            name,
-            pretrained=True,
-            pretrained_cfg_overlay={"file": str(weights)},
-            **options,
-        )
+        self.vit = vit
         self._levels = [math.ceil(blocks * (level + 1) / LEVELS) - 1 for level in range(LEVELS)]
-        self.vit.prune_intermediate_layers(self._levels)
-        self.channels: int = self.vit.embed_dim
-        self.stride: int = self.vit.patch_embed.patch_size[0]
-        resampling = _resampling(self.vit.patch_embed.grid_size[0], MAX_WORKING_SIDE // self.stride)
+        vit.prune_intermediate_layers(self._levels, prune_norm=False)
+        self.channels: int = vit.embed_dim
+        self.stride: int = vit.patch_embed.patch_size[0]
+        resampling = _resampling(vit.patch_embed.grid_size[0], MAX_WORKING_SIDE // self.stride)
         self.register_buffer("resampling", resampling, persistent=False)
+        self.register_parameter("prompts", None)
 
     def forward(self, images: Tensor) -> Tensor:
-        """Normalised RGB (B, 3, H, W) to features (B, H / stride, W / stride, 4, C)."""
-        vit: Any = self.vit
+        vit = self.vit
         patches = vit.patch_embed.proj(images).permute(0, 2, 3, 1)
         count, rows, columns, _ = patches.shape
         side = vit.patch_embed.grid_size[0]
-        positions = self.resampling[rows, :rows] @ vit.pos_embed.reshape(side, -1)
+        positions = self.resampling[rows, :rows] @ vit.pos_embed[:, -(side**2) :].reshape(side, -1)
         positions = self.resampling[columns, :columns] @ positions.reshape(-1, side, self.channels)
-        prefix = torch.cat([vit.cls_token, vit.reg_token], dim=1).expand(count, -1, -1)
-        x, levels = torch.cat([prefix, (patches + positions).flatten(1, 2)], dim=1), []
+        prefix = torch.cat([t for t in (vit.cls_token, vit.reg_token) if t is not None], dim=1)
+        if not vit.no_embed_class:
+            prefix = prefix + vit.pos_embed[:, : vit.num_prefix_tokens]
+        x = torch.cat([prefix.expand(count, -1, -1), (patches + positions).flatten(1, 2)], dim=1)
+        levels = []
         for depth, block in enumerate(vit.blocks):
-            x = block(x)
+            if self.prompts is None:
+                x = block(x)
+            else:
+                prompts = self.prompts[depth]
+                x = block(torch.cat([prompts.expand(count, -1, -1), x], dim=1))[:, len(prompts) :]
             if depth in self._levels:
                 levels.append(x[:, vit.num_prefix_tokens :])
         return torch.stack(levels, dim=2).reshape(count, rows, columns, LEVELS, self.channels)
@@ -74,18 +80,59 @@ def _resampling(side: int, most: int) -> Tensor:
     return table
 
 
-Encoder = SamEncoder | TimmEncoder
+class ResNetEncoder(nn.Module):
+    """TERDNet needs four levels of one shape, so early stages are pooled and their channels repeat.
+
+    The last stage is dilated instead of strided.
+    """
+
+    stride = 16
+
+    def __init__(self, stages: Any) -> None:
+        super().__init__()
+        self.stages = stages
+        self.channels: int = stages.feature_info.channels()[-1]
+        self._pooling = [self.stride // stride for stride in stages.feature_info.reduction()]
+        self._repeats = [self.channels // width for width in stages.feature_info.channels()]
+
+    def forward(self, images: Tensor) -> Tensor:
+        levels = zip(self.stages(images), self._pooling, self._repeats, strict=True)
+        return torch.stack(
+            [F.avg_pool2d(x, side).permute(0, 2, 3, 1).repeat(1, 1, 1, n) for x, side, n in levels],
+            dim=3,
+        )
 
 
-def pretrained_encoder(name: str, weights: Path | None = None) -> Encoder:
-    """The named encoder, frozen, with weights from a local file or from Hugging Face."""
-    if name not in ENCODERS:
+Encoder = SamEncoder | TimmEncoder | ResNetEncoder
+
+
+def make_encoder(name: str, weights: Path | None = None, *, pretrained: bool = True) -> Encoder:
+    """Pretrained weights come from a local file, or from Hugging Face."""
+    if name in SAM_SIZES:
+        return SamEncoder(pretrained_vit(name, weights) if pretrained else stock_vit(name)).eval()
+    if name in RESNETS:
+        stages = resnet_stages(name, weights, pretrained=pretrained, output_stride=16)
+        return ResNetEncoder(stages).eval()
+    if name not in TIMM_VITS:
         raise ModelError(f"Unknown encoder '{name}'. Choose from: {', '.join(ENCODERS)}.")
-    if name not in _TIMM_VITS:
-        return SamEncoder(pretrained_vit_b(weights)).requires_grad_(False).eval()
-    model, options, blocks = _TIMM_VITS[name]
+    model, options, blocks = TIMM_VITS[name]
+    return TimmEncoder(_from_timm(model, weights, pretrained, **options), blocks).eval()
+
+
+def resnet_stages(name: str, weights: Path | None, *, pretrained: bool, **options: Any) -> Any:
+    """A network that gives the outputs of its four stages."""
+    stages = {"features_only": True, "out_indices": (1, 2, 3, 4)}
+    return _from_timm(RESNETS[name], weights, pretrained, **stages, **options)
+
+
+def _from_timm(model: str, weights: Path | None, pretrained: bool, **options: Any) -> Any:
+    import timm  # Slow to import, and the default model does not need it.
+
+    if not pretrained:
+        return timm.create_model(model, **options)
     weights = weights or weights_of(f"timm/{model}")
     try:
-        return TimmEncoder(model, options, blocks, weights).requires_grad_(False).eval()
+        source = {"file": str(weights), "custom_load": False}
+        return timm.create_model(model, pretrained=True, pretrained_cfg_overlay=source, **options)
     except (OSError, EOFError, RuntimeError, SafetensorError, UnpicklingError) as error:
         raise ModelError(f"{weights} does not hold timm's {model}: {error!s:.200}") from error

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from terdnet_ros.models.spec import Architecture
+from terdnet_ros.models.architecture import Architecture
 
 LEVELS = 4
 
@@ -37,6 +37,12 @@ def local_correlation(m0: Tensor, m1: Tensor, radius: int) -> Tensor:
     return skewed[..., :side].permute(2, 1, 4, 3, 0, 5) / channels
 
 
+def global_correlation(m0: Tensor, m1: Tensor) -> Tensor:
+    """Each t1 token with every t0 token, as (B, H, W, level, H W)."""
+    products = m1.flatten(1, 2).transpose(1, 2) @ m0.flatten(1, 2).permute(0, 2, 3, 1)
+    return products.transpose(1, 2).reshape(*m1.shape[:4], -1) / m0.shape[-1]
+
+
 def correlation_peaks(volume: Tensor) -> Tensor:
     """The best match of each t0 token and each t1 token, nearby and in the whole window.
 
@@ -57,24 +63,40 @@ def correlation_peaks(volume: Tensor) -> Tensor:
 class FeatureFusion(nn.Module):
     """Joins both images' projected features and their correlation into the GRU's input x."""
 
-    def __init__(self, channels: int, architecture: Architecture) -> None:
+    def __init__(self, channels: int, architecture: Architecture, tokens: int) -> None:
         super().__init__()
-        self.radius = architecture.radius
-        self.peaks = architecture.correlation_peaks
-        projected = LEVELS * architecture.projected
-        self.project = nn.Sequential(
-            nn.Conv2d(LEVELS * channels, projected, 3, padding=1, groups=LEVELS, bias=False),
-            nn.ReLU(),
-        )
-        correlations = LEVELS * ((2 * self.radius + 1) ** 2 + 4 * self.peaks)
+        self.radius, self.rectified = architecture.radius, architecture.rectified_correlation
+        self.is_local = architecture.fusion in ("both", "local")
+        self.is_global = architecture.fusion == "global"
+        self.peaks = architecture.correlation_peaks and self.is_local
+        projected = LEVELS * architecture.projected * (architecture.fusion in ("both", "features"))
+        self.project: nn.Module | None = None
+        if projected:
+            self.project = nn.Sequential(
+                nn.Conv2d(LEVELS * channels, projected, 3, padding=1, groups=LEVELS, bias=False),
+                nn.ReLU(),
+            )
+        window = (2 * self.radius + 1) ** 2 + 4 * self.peaks
+        correlations = LEVELS * (window * self.is_local + tokens * self.is_global)
         self.mix = conv_bn_relu(correlations + 2 * projected, architecture.fused, 1)
 
+    def projected(self, features: Tensor) -> Tensor:
+        """If nothing is projected, a placeholder."""
+        channels = as_channels(features)
+        return self.project(channels) if self.project else channels[:, :1]
+
     def forward(self, m0: Tensor, m1: Tensor, projected: Sequence[Tensor]) -> Tensor:
-        """Features (B, H, W, level, C), and what `project` made of each, to x (B, fused, H, W)."""
-        volume = local_correlation(m0, m1, self.radius)
-        parts = [as_channels(volume), *projected]
-        if self.peaks:
-            parts.append(as_channels(correlation_peaks(volume)))
+        """Features (B, H, W, level, C), and their projections, to x (B, fused, H, W)."""
+        parts = list(projected) if self.project else []
+        if self.is_local or self.is_global:
+            volume = (
+                global_correlation(m0, m1)
+                if self.is_global
+                else local_correlation(m0, m1, self.radius)
+            )
+            parts.insert(0, as_channels(volume.relu() if self.rectified else volume))
+            if self.peaks:
+                parts.append(as_channels(correlation_peaks(volume)))
         return self.mix(joined(parts))
 
 

@@ -5,26 +5,28 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+Kernel = tuple[int, int]
+Step = Callable[[Tensor], Tensor]
+
+
+def _conv(inputs: int, outputs: int, kernel: Kernel, *, bias: bool = False) -> nn.Conv2d:
+    return nn.Conv2d(inputs, outputs, kernel, padding=(kernel[0] // 2, kernel[1] // 2), bias=bias)
+
 
 class GruHalf(nn.Module):
     """One direction of the separable GRU. Gates are stacked in the order r, z, p."""
 
-    def __init__(self, differences: int, inputs: int, hidden: int, kernel: tuple[int, int]) -> None:
+    def __init__(self, differences: int, inputs: int, hidden: int, kernel: Kernel) -> None:
         super().__init__()
-
-        def conv(sources: int, outputs: int, bias: bool = False) -> nn.Conv2d:
-            padding = (kernel[0] // 2, kernel[1] // 2)
-            return nn.Conv2d(sources, outputs, kernel, padding=padding, bias=bias)
-
         self.hidden = hidden
-        self.P = conv(differences, hidden, bias=True)
-        self.W = conv(inputs, 4 * hidden, bias=True)  # The three gates, then the candidate.
-        self.U_gates = conv(hidden, 3 * hidden)
-        self.F_gates = conv(hidden, 3 * hidden)
-        self.U = conv(hidden, hidden)
-        self.F = conv(hidden, hidden)
+        self.P = _conv(differences, hidden, kernel, bias=True)
+        self.W = _conv(inputs, 4 * hidden, kernel, bias=True)  # The gates, then the candidate.
+        self.U_gates = _conv(hidden, 3 * hidden, kernel)
+        self.F_gates = _conv(hidden, 3 * hidden, kernel)
+        self.U = _conv(hidden, hidden, kernel)
+        self.F = _conv(hidden, hidden, kernel)
 
-    def bind(self, x: Tensor, difference: Tensor) -> Callable[[Tensor], Tensor]:
+    def bind(self, x: Tensor, difference: Tensor) -> Step:
         """Compute what is the same in every iteration, and return the step from h to the next h."""
         f = torch.sigmoid(self.P(difference))  # (2)
         gates_from_x, candidate_from_x = self.W(x).split(3 * self.hidden, dim=1)
@@ -38,11 +40,32 @@ class GruHalf(nn.Module):
         return step
 
 
-class ThreeGateGru(nn.Module):
-    def __init__(self, differences: int, inputs: int, hidden: int) -> None:
+class BasicGruHalf(nn.Module):
+    """The same without f and its gate, for the ablation."""
+
+    def __init__(self, _differences: int, inputs: int, hidden: int, kernel: Kernel) -> None:
         super().__init__()
-        self.across = GruHalf(differences, inputs, hidden, (1, 5))
-        self.down = GruHalf(differences, inputs, hidden, (5, 1))
+        self.hidden = hidden
+        self.W = _conv(inputs, 3 * hidden, kernel, bias=True)
+        self.U_gates = _conv(hidden, 2 * hidden, kernel)
+        self.U = _conv(hidden, hidden, kernel)
+
+    def bind(self, x: Tensor, _difference: Tensor) -> Step:
+        gates_from_x, candidate_from_x = self.W(x).split(2 * self.hidden, dim=1)
+
+        def step(h: Tensor) -> Tensor:
+            r, z = torch.sigmoid(gates_from_x + self.U_gates(h)).chunk(2, dim=1)
+            return torch.lerp(h, torch.tanh(candidate_from_x + self.U(r * h)), z)
+
+        return step
+
+
+class SeparableGru(nn.Module):
+    def __init__(self, differences: int, inputs: int, hidden: int, *, basic: bool) -> None:
+        super().__init__()
+        half = BasicGruHalf if basic else GruHalf
+        self.across = half(differences, inputs, hidden, (1, 5))
+        self.down = half(differences, inputs, hidden, (5, 1))
 
     def forward(self, h: Tensor, x: Tensor, difference: Tensor, iterations: int) -> list[Tensor]:
         """The state after each iteration."""

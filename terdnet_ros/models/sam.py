@@ -7,19 +7,28 @@ from segment_anything.modeling.image_encoder import Attention, ImageEncoderViT
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+# Channels, blocks and heads.
+SAM_SIZES = {"sam-b": (768, 12, 12), "sam-l": (1024, 24, 16), "sam-h": (1280, 32, 16)}
 
-def stock_vit_b() -> ImageEncoderViT:
-    """The encoder of segment_anything's `vit_b`, without the prompt and mask networks."""
+
+def stock_vit(name: str) -> ImageEncoderViT:
+    """segment_anything's encoder, without the prompt and mask networks."""
+    channels, depth, heads = SAM_SIZES[name]
     return ImageEncoderViT(
+        embed_dim=channels,
+        depth=depth,
+        num_heads=heads,
         norm_layer=partial(nn.LayerNorm, eps=1e-6),
         use_rel_pos=True,
         window_size=14,
-        global_attn_indexes=(2, 5, 8, 11),
+        global_attn_indexes=range(depth // 4 - 1, depth, depth // 4),
     )
 
 
 class SamEncoder(nn.Module):
     """Runs the blocks of a stock `ImageEncoderViT` and keeps the last output of each quarter."""
+
+    prompts: nn.Parameter | None
 
     def __init__(self, vit: ImageEncoderViT) -> None:
         super().__init__()
@@ -28,6 +37,7 @@ class SamEncoder(nn.Module):
         self.blocks = vit.blocks
         self.channels: int = vit.pos_embed.shape[-1]
         self.stride: int = vit.patch_embed.proj.stride[0]
+        self.register_parameter("prompts", None)
 
     def forward(self, images: Tensor) -> Tensor:
         """Normalised RGB (B, 3, H, W) to features (B, H / 16, W / 16, 4, C)."""
@@ -35,30 +45,31 @@ class SamEncoder(nn.Module):
         x = x + self.pos_embed[:, : x.shape[1], : x.shape[2]]
         levels = []
         for depth, block in enumerate(self.blocks, start=1):
-            x = x + _attend(block.attn, block.norm1(x), block.window_size)
+            prompts = None if self.prompts is None else block.norm1(self.prompts[depth - 1])
+            x = x + _attend(block.attn, block.norm1(x), block.window_size, prompts)
             x = x + block.mlp(block.norm2(x))
             if depth % (len(self.blocks) // 4) == 0:
                 levels.append(x)
         return torch.stack(levels, dim=3)
 
 
-def _attend(attention: Attention, x: Tensor, window: int) -> Tensor:
+def _attend(attention: Attention, x: Tensor, window: int, prompts: Tensor | None) -> Tensor:
     """No step depends on the size of the image, so that one exported graph serves every camera."""
     qkv, (_, rows, columns, _) = attention.qkv(x), x.shape
     if not window:
-        return attention.proj(_in_windows(attention, qkv))
+        return attention.proj(_in_windows(attention, qkv, prompts))
     down, across = (rows + window - 1) // window, (columns + window - 1) // window
     # Stock pads with zeros before the projection, and a zero token projects to the bias.
     padding = (0, 0, 0, across * window - columns, 0, down * window - rows)
     padded = F.pad(qkv - attention.qkv.bias, padding) + attention.qkv.bias
     windows = padded.reshape(-1, down, window, across, window, qkv.shape[-1]).transpose(2, 3)
-    out = _in_windows(attention, windows.flatten(0, 2))
+    out = _in_windows(attention, windows.flatten(0, 2), prompts)
     out = out.reshape(-1, down, across, window, window, x.shape[-1]).transpose(2, 3)
     out = out.reshape(-1, down * window, across * window, x.shape[-1])
     return attention.proj(out[:, :rows, :columns])
 
 
-def _in_windows(attention: Attention, qkv: Tensor) -> Tensor:
+def _in_windows(attention: Attention, qkv: Tensor, prompts: Tensor | None) -> Tensor:
     """(window, h, w, 3 C) to (window, h, w, C).
 
     Relative positions ride along as further channels: a query holds its term for each row and
@@ -75,6 +86,11 @@ def _in_windows(attention: Attention, qkv: Tensor) -> Tensor:
     if q.is_cuda:  # Its fused kernels take channels in eights.
         q, k = (F.pad(part, (0, -part.shape[-1] % 8)) for part in (q, k))
     q, k, v = (part.flatten(1, 2).transpose(1, 2) for part in (q, k, v))
+    if prompts is not None:  # Every window sees them, and they have no position.
+        _, keys, values = attention.qkv(prompts).reshape(-1, 3, heads, width).permute(1, 2, 0, 3)
+        keys = F.pad(keys, (0, k.shape[-1] - width))
+        k = torch.cat([k, keys.expand(count, -1, -1, -1)], dim=2)
+        v = torch.cat([v, values.expand(count, -1, -1, -1)], dim=2)
     out = F.scaled_dot_product_attention(q, k, v, scale=1.0)
     return out.transpose(1, 2).reshape(count, h, w, heads * width)
 

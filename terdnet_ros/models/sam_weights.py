@@ -11,9 +11,9 @@ from torch import Tensor
 
 from terdnet_ros.errors import ModelError
 from terdnet_ros.models.hub import weights_of
-from terdnet_ros.models.sam import stock_vit_b
+from terdnet_ros.models.sam import stock_vit
 
-_REPOSITORY = "facebook/sam-vit-base"
+_PUBLISHED_AS = {"sam-b": "base", "sam-l": "large", "sam-h": "huge"}
 
 # From the names on Hugging Face to SAM's own, applied in this order.
 _RENAMES = {
@@ -28,15 +28,17 @@ _RENAMES = {
 }
 
 
-def pretrained_vit_b(path: Path | None = None) -> ImageEncoderViT:
-    """Stock SAM ViT-B from a Hugging Face file or SAM's own `.pth`; downloaded without a path."""
-    path = path or weights_of(_REPOSITORY)
+def pretrained_vit(name: str, path: Path | None = None) -> ImageEncoderViT:
+    """Stock SAM from a Hugging Face file or SAM's own `.pth`; downloaded without a path."""
+    path = path or weights_of(f"facebook/sam-vit-{_PUBLISHED_AS[name]}")
     with torch.device("meta"):
-        vit = stock_vit_b()
+        vit = stock_vit(name)
     try:
         vit.load_state_dict(_encoder_tensors(path), assign=True)
     except (OSError, EOFError, RuntimeError, SafetensorError, pickle.UnpicklingError) as error:
-        raise ModelError(f"{path} does not hold SAM ViT-B weights: {error!s:.200}") from error
+        raise ModelError(
+            f"{path} does not hold SAM ViT-{name[-1].upper()} weights: {error!s:.200}"
+        ) from error
     return vit
 
 

@@ -1,20 +1,20 @@
-"""TERDNet: a frozen encoder and the recurrent decoder that compares its features."""
+"""TERDNet: a pretrained encoder and the recurrent decoder that compares its features."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import torch
 from torch import Tensor, nn
 
 from terdnet_ros.errors import ModelError
-from terdnet_ros.frames import Array, resized, size_of
+from terdnet_ros.models.architecture import Architecture
 from terdnet_ros.models.encoders import Encoder
 from terdnet_ros.models.fusion import LEVELS, FeatureFusion, as_channels, conv_bn_relu
-from terdnet_ros.models.gru import ThreeGateGru
+from terdnet_ros.models.gru import SeparableGru
+from terdnet_ros.models.network import Network, Prediction
 from terdnet_ros.models.normalisation import FeatureNorm
 from terdnet_ros.models.refiner import Refiner
-from terdnet_ros.models.spec import Architecture, ModelSpec
-from terdnet_ros.models.upsampler import CombinedUpsampler, at_size
+from terdnet_ros.models.spec import ModelSpec
+from terdnet_ros.models.upsampler import CombinedUpsampler
 
 
 class Encoded(NamedTuple):
@@ -25,44 +25,47 @@ class Encoded(NamedTuple):
     projected: Tensor
 
 
-class Prediction(NamedTuple):
-    logits: Tensor  # (B, 2, 16 H, 16 W): static, then change.
-    coarse: Tensor  # The same before the refiner.
-
-
 class Decoder(nn.Module):
-    """Everything that is trained, and so everything that a weights file holds."""
-
-    def __init__(self, channels: int, architecture: Architecture) -> None:
+    def __init__(self, channels: int, architecture: Architecture, tokens: int = 0) -> None:
+        """Only global correlation needs the number of tokens."""
         super().__init__()
-        kept, hidden = architecture.kept_channels, architecture.hidden
+        kept, hidden, fused = architecture.kept_channels, architecture.hidden, architecture.fused
         if kept > channels:
             raise ModelError(f"kept_channels is {kept}, but the encoder has only {channels}.")
-        self.iterations = architecture.iterations
+        self.iterations, self.has_gru = architecture.predictions, architecture.gru != "none"
         self.absolute_difference = architecture.absolute_difference
         self.norm = (
             FeatureNorm(channels, kept) if architecture.normalise_features else nn.Identity()
         )
-        channels = kept or channels
-        self.fusion = FeatureFusion(channels, architecture)
-        self.first_state = conv_bn_relu(channels, hidden, 1)
-        self.gru = ThreeGateGru(LEVELS * channels, architecture.fused, hidden)
-        self.readout = conv_bn_relu(hidden, architecture.upsampler[0], 3)
-        self.upsampler = CombinedUpsampler(architecture.upsampler)
-        self.refiner = Refiner(hidden, architecture.refiner) if architecture.refiner else None
+        channels, widths = kept or channels, architecture.upsampler
+        self.fusion = FeatureFusion(channels, architecture, tokens)
+        self.readout: nn.Module
+        if self.has_gru:
+            self.first_state = conv_bn_relu(channels, hidden, 1)
+            basic = architecture.gru == "basic"
+            self.gru = SeparableGru(LEVELS * channels, fused, hidden, basic=basic)
+            self.readout = conv_bn_relu(hidden, widths[0], 3)
+        else:
+            self.readout = (
+                nn.Identity() if fused == widths[0] else conv_bn_relu(fused, widths[0], 1)
+            )
+        self.upsampler = CombinedUpsampler(widths, bias=architecture.upsampler_bias)
+        guide = hidden if self.has_gru else fused
+        self.refiner = Refiner(guide, architecture.refiner) if architecture.refiner else None
 
     def prepare(self, images: Tensor, features: Tensor) -> Encoded:
         """`features` have passed `norm`."""
-        return Encoded(images, features, self.fusion.project(as_channels(features)))
+        return Encoded(images, features, self.fusion.projected(features))
 
     def forward(self, t0: Encoded, t1: Encoded, iterations: Sequence[int] = ()) -> list[Prediction]:
         """For the chosen iterations, or for the last."""
         iterations = iterations or [self.iterations - 1]
         m0, m1 = t0.features, t1.features
-        difference = (m0 - m1).abs_() if self.absolute_difference else m0 - m1
-        h = self.first_state(as_channels(difference[..., -1:, :]))
-        x = self.fusion(m0, m1, (t0.projected, t1.projected))
-        states = self.gru(h, x, as_channels(difference), max(iterations) + 1)
+        states = [x := self.fusion(m0, m1, (t0.projected, t1.projected))]
+        if self.has_gru:
+            difference = (m0 - m1).abs() if self.absolute_difference else m0 - m1
+            h = self.first_state(as_channels(difference[..., -1:, :]))
+            states = self.gru(h, x, as_channels(difference), max(iterations) + 1)
         return [self._predict(states[k], t0, t1) for k in iterations]
 
     def _predict(self, h: Tensor, t0: Encoded, t1: Encoded) -> Prediction:
@@ -71,39 +74,26 @@ class Decoder(nn.Module):
         return Prediction(logits, coarse)
 
 
-def change_probability(logits: Tensor) -> Tensor:
-    """The softmax's change class: (B, 2, H, W) to float32 (B, H, W)."""
-    return torch.sigmoid(logits[:, 1].float() - logits[:, 0].float())
+class TerdNet(Network):
+    """Its logits have 16 pixels for each token."""
 
-
-class TerdNet(nn.Module):
-    """Splits the costly `encode`, which a keyframe needs only once, from the cheap `compare`."""
-
-    pixel_mean: Tensor
-    pixel_std: Tensor
+    encoder: Encoder
+    decoder: Decoder
 
     def __init__(self, spec: ModelSpec, encoder: Encoder, decoder: Decoder) -> None:
-        super().__init__()
-        self.spec = spec
-        self.encoder = encoder
-        self.decoder = decoder
-        self.register_buffer("pixel_mean", 255 * torch.tensor(spec.pixel_mean))
-        self.register_buffer("pixel_std", 255 * torch.tensor(spec.pixel_std))
-
-    def shrink(self, image: Array) -> Array:
-        """To the working size."""
-        return resized(image, self.spec.working_size(*size_of(image), self.encoder.stride))
+        super().__init__(spec, encoder.stride)
+        self.encoder, self.decoder = encoder, decoder
 
     def raw_features(self, images: Tensor) -> Tensor:
-        """uint8 RGB (B, H, W, 3), sides a multiple of the encoder's stride, to its features."""
-        dtype = next(self.encoder.parameters()).dtype
-        normalised = ((images - self.pixel_mean) / self.pixel_std).to(dtype)
-        return self.encoder(normalised.permute(0, 3, 1, 2))
+        return self.encoder(self.normalised(images))
 
-    def encode(self, images: Tensor) -> Encoded:
+    def encode(self, images: Tensor, *, keyframe: bool = False) -> Encoded:
         return self.decoder.prepare(images, self.decoder.norm(self.raw_features(images)))
 
-    def compare(self, t0: Encoded, t1: Encoded) -> Tensor:
-        """The probability of change, float32 (B, H, W), at the size of the images."""
-        probability = change_probability(self.decoder(t0, t1)[0].logits)[:, None]
-        return at_size(probability, t0.images.shape[1:3])[:, 0]
+    def feature_axes(self, *, keyframe: bool) -> dict[str, tuple[int, int]]:
+        return {"features": (1, 2), "projected": (2, 3)}
+
+    def predict(
+        self, t0: Sequence[Tensor], t1: Sequence[Tensor], iterations: Sequence[int] = ()
+    ) -> list[Prediction]:
+        return self.decoder(Encoded(*t0), Encoded(*t1), iterations)

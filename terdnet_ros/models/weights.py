@@ -1,43 +1,51 @@
-"""Weights files: safetensors with the decoder's tensors, and its spec as metadata."""
+"""Weights files: safetensors with all that was learnt, and the model's spec as metadata."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import torch
 from safetensors.torch import load_file, save
+from torch import Tensor
 
 from terdnet_ros.errors import ModelError
-from terdnet_ros.models.encoders import pretrained_encoder
+from terdnet_ros.models.building import build, learnt_tensors
+from terdnet_ros.models.network import Network
 from terdnet_ros.models.spec import ModelSpec
-from terdnet_ros.models.terdnet import Decoder, TerdNet
+from terdnet_ros.models.tuning import merge_low_ranks
 from terdnet_ros.models.weights_file import FORMAT_VERSION, path_of, read_spec
 
 
-def save_weights(path: Path, spec: ModelSpec, decoder: Decoder) -> None:
-    """Write atomically. Kernels are stored in float16; statistics keep their full range."""
-    tensors = {
-        name: (tensor.half() if tensor.ndim == 4 else tensor).cpu().contiguous()
-        for name, tensor in decoder.state_dict().items()
+def save_weights(
+    path: Path, spec: ModelSpec, tensors: Mapping[str, Tensor], *, exact: bool = False
+) -> None:
+    """Write atomically. Unless `exact`, kernels are stored in float16."""
+    stored = {
+        name: (tensor.half() if tensor.ndim == 4 and not exact else tensor).cpu().contiguous()
+        for name, tensor in tensors.items()
     }
     metadata = {"terdnet_format": str(FORMAT_VERSION), "spec": spec.model_dump_json()}
     partial = path.with_name(path.name + ".partial")
-    partial.write_bytes(save(tensors, metadata))
+    partial.write_bytes(save(stored, metadata))
     partial.replace(path)
 
 
-def load_model(name_or_file: str, encoder_weights: Path | None = None) -> TerdNet:
+def load_model(name_or_file: str, encoder_weights: Path | None = None) -> Network:
     """A trained model in float32 on the CPU, by shipped name or from a weights file."""
     path = path_of(name_or_file)
     spec = read_spec(path)
-    encoder = pretrained_encoder(spec.architecture.encoder, encoder_weights)
-    decoder = Decoder(encoder.channels, spec.architecture)
-    load_decoder(decoder, path)
-    return TerdNet(spec, encoder, decoder).requires_grad_(False).eval()
+    model = build(spec, encoder_weights, pretrained=spec.architecture.tuning != "full")
+    restore(model, load_file(path), path)
+    merge_low_ranks(model.encoder)
+    return model.requires_grad_(False).eval()
 
 
-def load_decoder(decoder: Decoder, path: Path) -> None:
-    try:
-        decoder.load_state_dict(load_file(path))
-    except RuntimeError as error:
-        raise ModelError(f"{path} does not fit its own architecture: {error!s:.200}") from error
-    if not all(torch.isfinite(tensor).all() for tensor in decoder.state_dict().values()):
-        raise ModelError(f"{path} holds NaN or infinite weights.")
+@torch.no_grad()
+def restore(model: Network, tensors: Mapping[str, Tensor], origin: Path) -> None:
+    """Into a network as `build` gave it."""
+    own = learnt_tensors(model)
+    for name in sorted({*own, *tensors}):
+        if name not in own or name not in tensors or own[name].shape != tensors[name].shape:
+            raise ModelError(f"{origin} does not fit its own architecture, at {name}.")
+        if not tensors[name].isfinite().all():
+            raise ModelError(f"{origin} holds NaN or infinite weights.")
+        own[name].copy_(tensors[name])

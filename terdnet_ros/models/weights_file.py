@@ -7,7 +7,7 @@ from safetensors import SafetensorError, safe_open
 from terdnet_ros.errors import ModelError
 from terdnet_ros.models.spec import ModelSpec
 
-FORMAT_VERSION = 3  # Each only added options, so the earlier ones are read as they are.
+FORMAT_VERSION = 4  # Each only added options, so the earlier ones are read as they are.
 _SHIPPED = Path(__file__).parent.parent / "weights"
 
 
@@ -22,8 +22,8 @@ def path_of(name_or_file: str) -> Path:
 def read_spec(path: Path) -> ModelSpec:
     if not path.is_file():
         raise ModelError(
-            f"No trained model '{path}'. Give a weights file from `terdnet train`, "
-            f"or one of: {', '.join(shipped_weights())}."
+            f"No trained model '{path}'. Give a weights file from `terdnet train` or "
+            f"`terdnet import`, or one of: {', '.join(shipped_weights())}."
         )
     try:
         with safe_open(path, "np") as file:

@@ -21,14 +21,15 @@ class Engine(ABC):
     stride: int
     description: str
     identity: str  # Engines that share it give the same features.
+    has_keyframe_encoder = False  # Or else t0 and t1 are encoded alike.
 
     def shrink(self, image: Array) -> Array:
         """To the working size."""
         return resized(image, self.spec.working_size(*size_of(image), self.stride))
 
     @abstractmethod
-    def encode(self, image: Array) -> Encoded:
-        """A uint8 RGB image (H, W, 3) of a working size."""
+    def encode(self, image: Array, *, keyframe: bool = False) -> Encoded:
+        """A uint8 RGB image (H, W, 3) of a working size. t0 is the keyframe."""
 
     def compare(self, t0: Encoded, t1: Encoded) -> Array:
         """The probability of change, float32, at the size of the encoded images."""
@@ -53,5 +54,5 @@ class Engine(ABC):
 
     def warm_up(self, image: Array) -> None:
         """Runtimes compile for each size that they see. That need not delay the first frame."""
-        encoded = self.encode(self.shrink(image))
-        self.decode(encoded, encoded)
+        image = self.shrink(image)
+        self.decode(self.encode(image, keyframe=True), self.encode(image))

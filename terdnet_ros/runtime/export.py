@@ -1,72 +1,91 @@
-"""Writing a model as two ONNX graphs that take images of any working size."""
+"""Writing a model as ONNX graphs that take images of any working size."""
 
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import onnx
 import torch
 from torch import Tensor, nn
 
 from terdnet_ros.errors import TerdnetError
-from terdnet_ros.models.terdnet import Encoded, TerdNet
+from terdnet_ros.models.network import Network
 from terdnet_ros.models.weights import load_model
-from terdnet_ros.runtime.exported import DECODER, ENCODER, EXPORT_FORMAT, decoder_inputs
+from terdnet_ros.runtime.exported import (
+    DECODER,
+    ENCODER,
+    EXPORT_FORMAT,
+    KEYFRAME_ENCODER,
+    decoder_inputs,
+)
 from terdnet_ros.runtime.halves import DecoderHalf, EncoderHalf
 from terdnet_ros.runtime.quantisation import quantise
 
 _OPSET = 17
-_FEATURES = list(Encoded._fields[1:])
-_FREE_AXES = {
-    "image": {1: "height", 2: "width"},
-    "probability": {1: "height", 2: "width"},
-    "features": {1: "rows", 2: "columns"},
-    "projected": {2: "rows", 3: "columns"},
-}
+_LARGEST_FILE = 1.9e9  # Protobuf's limit. A larger graph keeps its weights beside it.
+Axes = Mapping[str, tuple[int, int]]
 
 
-def export(model: TerdNet, folder: Path, fingerprint: str, *, int8: bool) -> None:
-    """Takes over `model`."""
-    stride = model.encoder.stride
-    image = torch.zeros(1, 3 * stride, 5 * stride, 3, dtype=torch.uint8)
-    encoded = model.encode(image)
+def export(model: Network, folder: Path, fingerprint: str, *, int8: bool) -> None:
+    """Takes over `model`. Only linear layers are rounded, so a ResNet stays in float32."""
+    int8 = int8 and any(isinstance(layer, nn.Linear) for layer in model.encoder.modules())
     facts = {
         "terdnet_format": str(EXPORT_FORMAT),
         "spec": model.spec.model_dump_json(),
-        "stride": str(stride),
+        "stride": str(model.stride),
         "precision": "int8" if int8 else "float32",
         "fingerprint": fingerprint,
     }
+    encoders = {ENCODER: False}
+    if model.has_keyframe_encoder:
+        encoders[KEYFRAME_ENCODER], facts["keyframe_encoder"] = True, KEYFRAME_ENCODER
+    is_fixed = getattr(model.spec.architecture, "fusion", "") == "global"
+    width, height = (is_fixed and model.spec.input_size) or (5 * model.stride, 3 * model.stride)
+    image, whole = torch.zeros(1, height, width, 3, dtype=torch.uint8), (1, 2)
     # The tracer would take one tensor given twice for one input.
-    pair = [*encoded, *(part.clone() for part in encoded)]
-    _trace(DecoderHalf(model), pair, decoder_inputs(_FEATURES), ["probability"], folder / DECODER)
-    _trace(EncoderHalf(model), [image], ["image"], _FEATURES, folder / ENCODER)
-    for name in (DECODER, ENCODER):
-        graph = onnx.load(folder / name)
-        if int8 and name == ENCODER:
-            quantise(graph.graph)
-        onnx.helper.set_model_props(graph, facts)
-        onnx.save(graph, folder / name)
+    pair = [*model.encode(image, keyframe=True), *model.encode(image.clone())]
+    t0, t1 = (model.feature_axes(keyframe=keyframe) for keyframe in (True, False))
+    axes = [whole, *t0.values(), whole, *t1.values()]
+    inputs = dict(zip(decoder_inputs(t0, t1), axes, strict=True))
+    decoder = _traced(DecoderHalf(model), pair, inputs, {"probability": whole}, folder)
+    _save(decoder, facts, folder / DECODER)
+    for name, keyframe in encoders.items():
+        half, outputs = EncoderHalf(model, keyframe=keyframe), t0 if keyframe else t1
+        encoder = _traced(half, [image], {"image": whole}, outputs, folder)
+        if int8:
+            quantise(encoder.graph)
+        _save(encoder, facts, folder / name)
 
 
-def _trace(
-    half: nn.Module, example: Sequence[Tensor], inputs: list[str], outputs: list[str], path: Path
-) -> None:
-    axes = {name: _FREE_AXES[name.rpartition("_")[2]] for name in (*inputs, *outputs)}
-    with warnings.catch_warnings():
+def _traced(
+    half: nn.Module, example: Sequence[Tensor], inputs: Axes, outputs: Axes, scratch: Path
+) -> onnx.ModelProto:
+    free = {
+        name: {rows: f"{name}_rows", columns: f"{name}_columns"}
+        for name, (rows, columns) in {**inputs, **outputs}.items()
+    }
+    with warnings.catch_warnings(), TemporaryDirectory(dir=scratch) as folder:
         warnings.simplefilter("ignore")
         # torch's newer exporter takes ten times as long, which a first start would wait for.
         torch.onnx.export(
             half.eval(),
             tuple(example),
-            path,
-            input_names=inputs,
-            output_names=outputs,
-            dynamic_axes=axes,
+            f"{folder}/graph.onnx",
+            input_names=list(inputs),
+            output_names=list(outputs),
+            dynamic_axes=free,
             opset_version=_OPSET,
             dynamo=False,
         )
+        return onnx.load(f"{folder}/graph.onnx")
+
+
+def _save(graph: onnx.ModelProto, facts: dict[str, str], path: Path) -> None:
+    onnx.helper.set_model_props(graph, facts)
+    is_large = sum(len(tensor.raw_data) for tensor in graph.graph.initializer) > _LARGEST_FILE
+    onnx.save(graph, path, save_as_external_data=is_large, location=f"{path.name}.data")
 
 
 def main() -> None:

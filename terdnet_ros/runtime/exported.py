@@ -1,6 +1,6 @@
-"""Running a model from its two ONNX graphs. This needs no torch."""
+"""Running a model from its ONNX graphs. This needs no torch."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Protocol
 
@@ -10,6 +10,7 @@ from terdnet_ros.models.spec import ModelSpec
 from terdnet_ros.runtime.engine import Encoded, Engine
 
 ENCODER, DECODER = "encoder.onnx", "decoder.onnx"
+KEYFRAME_ENCODER = "keyframe_encoder.onnx"  # Only where t0 has an encoder of its own.
 EXPORT_FORMAT = 1
 
 
@@ -17,40 +18,46 @@ class Graph(Protocol):
     """One ONNX file in a runtime. Several threads may share it."""
 
     facts: Mapping[str, str]  # The file's metadata.
-    inputs: Sequence[str]
     outputs: Sequence[str]
     device: str
     arithmetic: str  # The number format and the runtime.
 
-    def run(self, inputs: Mapping[str, Array]) -> Sequence[Array]: ...
+    def run(self, inputs: Mapping[str, Array]) -> Sequence[Array]:
+        """The first is an image. Those that the graph does not take are passed over."""
 
 
-def decoder_inputs(features: Sequence[str]) -> list[str]:
-    return [f"{visit}_{name}" for visit in ("t0", "t1") for name in ("image", *features)]
+def decoder_inputs(*features: Iterable[str]) -> list[str]:
+    """From the names of t0's features, and of t1's."""
+    return [f"t{visit}_{name}" for visit, own in enumerate(features) for name in ("image", *own)]
 
 
 class ExportedEngine(Engine):
     def __init__(self, folder: Path, load: Callable[[Path], Graph]) -> None:
         self._encoder, self._decoder = (_loaded(folder / name, load) for name in (ENCODER, DECODER))
         self.facts = facts = self._encoder.facts
-        if "terdnet_format" not in facts or facts != self._decoder.facts:
-            raise ModelError(f"The two graphs in {folder} are not from one `terdnet export`.")
+        self.has_keyframe_encoder = "keyframe_encoder" in facts
+        self._keyframe_encoder = (
+            _loaded(folder / KEYFRAME_ENCODER, load) if self.has_keyframe_encoder else self._encoder
+        )
+        others = self._decoder.facts, self._keyframe_encoder.facts
+        if "terdnet_format" not in facts or others != (facts, facts):
+            raise ModelError(f"The graphs in {folder} are not from one `terdnet export`.")
         if (version := int(facts["terdnet_format"])) > EXPORT_FORMAT:
             raise ModelError(
                 f"{folder} has export format {version}; upgrade terdnet_ros to use it."
             )
         self.spec, self.stride = ModelSpec.model_validate_json(facts["spec"]), int(facts["stride"])
-        self._inputs = decoder_inputs(self._encoder.outputs)
+        self._inputs = decoder_inputs(self._keyframe_encoder.outputs, self._encoder.outputs)
         self.description = f"{self._encoder.device} ({self._encoder.arithmetic})"
         self.identity = f"{facts['fingerprint']} {self.description}"
 
-    def encode(self, image: Array) -> Encoded:
-        return [image[None], *self._encoder.run({"image": image[None]})]
+    def encode(self, image: Array, *, keyframe: bool = False) -> Encoded:
+        encoder = self._keyframe_encoder if keyframe else self._encoder
+        return [image[None], *encoder.run({"image": image[None]})]
 
     def decode(self, t0: Encoded, t1: Encoded) -> Array:
         self.refuse_overflow(*t0[1:], *t1[1:])  # In some runtimes, a ReLU turns NaN into zero.
-        parts = dict(zip(self._inputs, (*t0, *t1), strict=True))
-        return self._decoder.run({name: parts[name] for name in self._decoder.inputs})[0][0]
+        return self._decoder.run(dict(zip(self._inputs, (*t0, *t1), strict=True)))[0][0]
 
 
 def _loaded(path: Path, load: Callable[[Path], Graph]) -> Graph:

@@ -40,7 +40,7 @@ class FeatureCache:
         return self._folder and self._folder / f"{name}.npz"
 
     def _encode(self, image: Array, path: Path | None) -> list[Array]:
-        features = self._engine.to_host(self._engine.encode(image))
+        features = self._engine.to_host(self._engine.encode(image, keyframe=True))
         if path:
             with suppress(OSError):
                 self._write(path, features)

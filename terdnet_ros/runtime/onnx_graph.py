@@ -33,14 +33,14 @@ class OnnxGraph(Graph):
         if gpu is not None and provider == _CPU:
             raise ModelError(f"ONNX Runtime could not start on cuda:{gpu}; its log says why.")
         self.facts = session.get_modelmeta().custom_metadata_map
-        self.inputs = [given.name for given in session.get_inputs()]
+        self._inputs = [given.name for given in session.get_inputs()]
         self.outputs = [output.name for output in session.get_outputs()]
         self.device = "cpu" if gpu is None else f"cuda:{gpu}"
         precision = "float16" if half and provider == _TENSORRT else self.facts.get("precision")
         self.arithmetic = f"{precision}, ONNX Runtime" + ", TensorRT" * (provider == _TENSORRT)
 
     def run(self, inputs: Mapping[str, Array]) -> Sequence[Array]:
-        return self._session.run(None, inputs)
+        return self._session.run(None, {name: inputs[name] for name in self._inputs})
 
 
 def _providers(gpu: int | None, half: bool) -> list[Any]:

@@ -39,17 +39,17 @@ class OpenVinoGraph(Graph):
         self._file = path.name, path.stat().st_mtime_ns
         facts = model.get_rt_info(["framework"]).astype(dict)
         self.facts = {name: value.astype(str) for name, value in facts.items()}
-        self.inputs = [given.any_name for given in model.inputs]
+        self._inputs = [given.any_name for given in model.inputs]
         self.outputs = [output.any_name for output in model.outputs]
         self.device, self.arithmetic = "cpu", f"{self.facts.get('precision')}, OpenVINO"
 
     def run(self, inputs: Mapping[str, Array]) -> Sequence[Array]:
-        shapes = tuple(inputs[name].shape for name in self.inputs)
-        is_large = math.prod(shapes[0][1:3]) > _LARGE
+        shapes = tuple(inputs[name].shape for name in self._inputs)
+        is_large = math.prod(next(iter(inputs.values())).shape[1:3]) > _LARGE
         with self._lock:
             self._first = self._first or shapes
             compiled = self._compiled(shapes if shapes == self._first else (), is_large)
-            return compiled(dict(inputs)).to_tuple()
+            return compiled([inputs[name] for name in self._inputs]).to_tuple()
 
     def _restored(self, shapes: Shapes, is_large: bool) -> openvino.CompiledModel:
         """OpenVINO's own cache has no bound, and lets one node read what another is writing."""
@@ -73,5 +73,5 @@ class OpenVinoGraph(Graph):
     def _shaped(self, shapes: Shapes) -> openvino.Model:
         model = self._model.clone()
         if shapes:
-            model.reshape(dict(zip(self.inputs, shapes, strict=True)))
+            model.reshape(dict(zip(self._inputs, shapes, strict=True)))
         return model

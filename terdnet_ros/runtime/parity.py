@@ -21,8 +21,9 @@ def departure_from_torch(folder: Path, config: ModelConfig) -> float:
     engine = ExportedEngine(folder, OnnxGraph)
     model = load_model(config.model, config.encoder_weights)
     pair = [engine.shrink(image) for image in _pair()]
-    expected = model.compare(*(model.encode(torch.from_numpy(image)[None]) for image in pair))
-    scores = engine.compare(*map(engine.encode, pair))
+    t0, t1 = (torch.from_numpy(image)[None] for image in pair)
+    expected = model.compare(model.encode(t0, keyframe=True), model.encode(t1))
+    scores = engine.compare(engine.encode(pair[0], keyframe=True), engine.encode(pair[1]))
     departure = float(np.abs(scores - expected[0].numpy()).mean())
     if not departure <= _ALLOWED[engine.facts["precision"]]:
         raise ModelError(f"The export's scores differ from torch's by {departure:.1g} on average.")

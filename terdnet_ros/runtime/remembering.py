@@ -13,13 +13,18 @@ class RememberingEngine(Engine):
         self.spec, self.stride = engine.spec, engine.stride
         self.description, self.identity = engine.description, engine.identity
         self.to_host, self.from_host = engine.to_host, engine.from_host  # type: ignore[method-assign]
-        self._engine = engine
-        self._remembered = lru_cache(images)(
-            lambda pixels, shape: engine.encode(np.frombuffer(pixels, np.uint8).reshape(shape))
+        self._engine, self.has_keyframe_encoder = engine, engine.has_keyframe_encoder
+        self._remembered = lru_cache(images)(self._encode)
+
+    def encode(self, image: Array, *, keyframe: bool = False) -> Encoded:
+        return self._remembered(
+            image.tobytes(), image.shape, keyframe and self.has_keyframe_encoder
         )
 
-    def encode(self, image: Array) -> Encoded:
-        return self._remembered(image.tobytes(), image.shape)
+    def _encode(self, pixels: bytes, shape: tuple[int, ...], keyframe: bool) -> Encoded:
+        return self._engine.encode(
+            np.frombuffer(pixels, np.uint8).reshape(shape), keyframe=keyframe
+        )
 
     def decode(self, t0: Encoded, t1: Encoded) -> Array:
         return self._engine.decode(t0, t1)

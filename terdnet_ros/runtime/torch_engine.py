@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from terdnet_ros.frames import Array
-from terdnet_ros.models.terdnet import TerdNet
+from terdnet_ros.models.network import Network
 from terdnet_ros.runtime.cuda_graphs import Replayed, Step
 from terdnet_ros.runtime.devices import convert_encoder, describe, fastest_dtype, floating
 from terdnet_ros.runtime.engine import Encoded, Engine
@@ -21,29 +21,32 @@ class TorchEngine(Engine):
 
     def __init__(
         self,
-        model: TerdNet,
+        model: Network,
         device: torch.device,
         dtype: torch.dtype | None = None,
         fingerprint: str = "",
     ) -> None:
         dtype = dtype or fastest_dtype(device)
-        self._encoder: Step = EncoderHalf(model)
-        self._decoder: Step = DecoderHalf(model)
+        wrapped = Replayed if device.type == "cuda" else lambda step: step
+        self._decoder: Step = wrapped(DecoderHalf(model))
+        self._encoder = self._keyframe_encoder = wrapped(EncoderHalf(model))
+        self.has_keyframe_encoder = model.has_keyframe_encoder
+        if model.has_keyframe_encoder:
+            self._keyframe_encoder = wrapped(EncoderHalf(model, keyframe=True))
         self._device, self._dtype, self._lock = device, floating(dtype), Lock()
         convert_encoder(model.encoder, device, dtype)
         model.decoder.to(self._dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
         model.to(device)
-        self.spec, self.stride = model.spec, model.encoder.stride
+        self.spec, self.stride = model.spec, model.stride
         self.description = describe(device, dtype)
         self.identity = f"{fingerprint or uuid4()} torch {device.type} {dtype}"
         if device.type == "cuda":
-            self._encoder, self._decoder = Replayed(self._encoder), Replayed(self._decoder)
             self.warm_up(np.zeros((480, 640, 3), np.uint8))
 
-    def encode(self, image: Array) -> Encoded:
+    def encode(self, image: Array, *, keyframe: bool = False) -> Encoded:
         with self._lock, torch.inference_mode():
             pixels = self._uploaded(image[None])
-            return [pixels, *self._encoder(pixels)]
+            return [pixels, *(self._keyframe_encoder if keyframe else self._encoder)(pixels)]
 
     def decode(self, t0: Encoded, t1: Encoded) -> Array:
         with self._lock, torch.inference_mode():
