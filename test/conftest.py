@@ -1,8 +1,13 @@
 import shutil
 from pathlib import Path
 
+import cv2
+import numpy as np
 import pytest
 from hypothesis import settings
+
+from samples import room, with_carton
+from terdnet_ros.sources.image_files import write_image
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -58,3 +63,44 @@ def public_data():
     if not folder.is_dir():
         pytest.skip("the public data is not beside this checkout")
     return folder
+
+
+@pytest.fixture(scope="session")
+def data(tmp_path_factory):
+    """Material for synthetic scenes."""
+    root = tmp_path_factory.mktemp("material")
+    for index in range(4):
+        write_image(root / "photos" / f"{index}.jpg", room(5 * index))
+        write_image(root / "revisits" / "room" / "door" / f"{index}.jpg", room(index))
+    (root / "objects").mkdir()
+    cv2.imwrite(root / "objects" / "carton.png", np.dstack(with_carton(room()))[250:420, 240:410])
+    return root
+
+
+@pytest.fixture
+def toy_encoders(monkeypatch):
+    """Every encoder, narrow, with seeded random weights in place of a download."""
+    import timm
+    import torch
+
+    from terdnet_ros.models import encoders, sam
+
+    def seeded(make):
+        def made(*arguments, **options):
+            with torch.random.fork_rng():
+                torch.manual_seed(0)
+                return make(*arguments, **options)
+
+        return made
+
+    def narrow(name, weights, pretrained, **options):
+        if name.startswith("vit"):
+            options |= {"embed_dim": 16, "num_heads": 2}
+        elif "output_stride" in options:  # TANet's widths are fixed.
+            options |= {"channels": (16, 16, 32, 32)}
+        return timm.create_model(name, **options)
+
+    for name, channels in zip(sam.SAM_SIZES, (16, 20, 24), strict=True):
+        monkeypatch.setitem(sam.SAM_SIZES, name, (channels, sam.SAM_SIZES[name][1] // 8 * 4, 2))
+    monkeypatch.setattr(encoders, "pretrained_vit", seeded(lambda name, _: sam.stock_vit(name)))
+    monkeypatch.setattr(encoders, "_from_timm", seeded(narrow))

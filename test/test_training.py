@@ -4,23 +4,22 @@ import pytest
 import torch
 import yaml
 from safetensors.torch import load_file
-from segment_anything.modeling.image_encoder import ImageEncoderViT
 
-from samples import ROOT, renders, room, with_carton
+from samples import ROOT, renders
 from terdnet_ros.config import read_settings, validated
 from terdnet_ros.errors import InputError
-from terdnet_ros.models.sam import SamEncoder
-from terdnet_ros.models.spec import Architecture
+from terdnet_ros.models.architecture import Architecture
 from terdnet_ros.models.weights_file import read_spec, shipped_weights
-from terdnet_ros.sources.image_files import write_image
 from terdnet_ros.training.material import Material
 from terdnet_ros.training.optimiser import orthogonalised
 from terdnet_ros.training.places import IGNORE
 from terdnet_ros.training.recipe import Recipe
 from terdnet_ros.training.scenes import Scene
 from terdnet_ros.training.supply import SceneSupply
-from terdnet_ros.training.trainer import CHECKPOINT_STEPS, Trainer
+from terdnet_ros.training.team import Team
+from terdnet_ros.training.trainer import Trainer
 
+CHECKPOINT_STEPS = Recipe().checkpoint_steps
 TOY = Recipe(
     architecture=Architecture(
         radius=1,
@@ -52,23 +51,9 @@ TOY = Recipe(
 )
 
 
-@pytest.fixture(scope="module")
-def data(tmp_path_factory):
-    root = tmp_path_factory.mktemp("material")
-    for index in range(4):
-        write_image(root / "photos" / f"{index}.jpg", room(5 * index))
-        write_image(root / "revisits" / "room" / "door" / f"{index}.jpg", room(index))
-    (root / "objects").mkdir()
-    cv2.imwrite(root / "objects" / "carton.png", np.dstack(with_carton(room()))[250:420, 240:410])
-    return root
-
-
 def train(data, folder, progress=lambda steps, _: steps):
-    torch.manual_seed(0)
-    vit = ImageEncoderViT(128, embed_dim=16, depth=4, num_heads=2, use_rel_pos=True)
-    encoder = SamEncoder(vit).requires_grad_(False)
-    trainer = Trainer(TOY, Material(data, TOY), encoder, torch.device("cpu"), folder / "work")
-    trainer.run(folder / "toy.safetensors", progress)
+    trainer = Trainer(TOY, folder / "work", Team(torch.device("cpu")))
+    trainer.run(Material(data, TOY), folder / "toy.safetensors", progress)
     return load_file(folder / "toy.safetensors")
 
 
@@ -81,8 +66,8 @@ def test_a_label_is_what_either_visit_shows_and_the_other_lacks():
 
 
 def supply(data, folder, **changes):
-    recipe = TOY.model_copy(update={"scene_tokens": (10, 8), **changes})
-    return SceneSupply(recipe, Material(data, recipe), 16, folder)
+    recipe = TOY.model_copy(update=changes)
+    return SceneSupply(recipe, Material(data, recipe), (160, 128), folder)
 
 
 def differences_by_label(scenes):
@@ -112,6 +97,7 @@ def test_rendered_scenes_are_labelled_where_their_laps_differ(data, tmp_path):
         assert not scene.label(0, 1)[(scene.front[0] == 1) & (scene.front[1] == 1)].any()
 
 
+@pytest.mark.usefixtures("toy_encoders")
 def test_training_learns_and_an_interrupted_run_resumes_to_the_same_weights(data, tmp_path, caplog):
     def interrupted(steps, _):
         for step in steps:

@@ -11,6 +11,7 @@ from tempfile import TemporaryDirectory
 from typing import TypeVar
 
 import numpy as np
+from safetensors.torch import load_file
 
 from terdnet_ros.adaptation.settings import AdaptConfig
 from terdnet_ros.adaptation.trials import Part, Rates, Trial, rates, scene_of
@@ -18,12 +19,14 @@ from terdnet_ros.adaptation.verdict import choose_threshold, is_better
 from terdnet_ros.detection.aligned_pair import AlignedPair
 from terdnet_ros.detection.regions import RegionRule
 from terdnet_ros.errors import InputError
-from terdnet_ros.models.terdnet import Decoder
+from terdnet_ros.models.terdnet import Decoder, TerdNet
 from terdnet_ros.models.weights import load_model, save_weights
+from terdnet_ros.models.weights_file import path_of
 from terdnet_ros.runtime.devices import choose_device
-from terdnet_ros.training.dataset import EncodedScenes
+from terdnet_ros.training.dataset import Batches
 from terdnet_ros.training.fitting import Fit, ready_to_fit
 from terdnet_ros.training.recipe import Recipe
+from terdnet_ros.training.team import Team
 
 Item = TypeVar("Item")
 MAX_PAIRS = 160
@@ -53,7 +56,16 @@ class Adapter:
     ) -> None:
         self._config, self._on_progress, self._start = config, on_progress, time.monotonic()
         device = choose_device(config.device)
-        self._model = ready_to_fit(load_model(config.model, config.encoder_weights), device)
+        model = load_model(config.model, config.encoder_weights)
+        if not isinstance(model, TerdNet):
+            raise InputError(
+                f"{config.model} is a TANet, whose encoders would have to learn too. "
+                "Use `terdnet train --start-from` for that."
+            )
+        ready_to_fit(model, device)
+        self._model, self._team = model, Team(device)
+        # A tuned encoder's tensors pass on as they are.
+        self._stored = {n: t.clone() for n, t in load_file(path_of(config.model)).items()}
         self.shrink = self._model.shrink
 
     def run(self, pairs: Iterable[AlignedPair], out: Path) -> Report:
@@ -72,7 +84,7 @@ class Adapter:
             for trial in training.trials():
                 trial.label_as_found(rule)
             usual, before = (measure(part.trials(), own) for part in (calibration, test))
-            self._tune(training.scenes)
+            self._tune(training.batches)
             # Half of the false alarms must go, even if they were already rare.
             wanted = min(config.false_alarms, usual.false_alarms / 2)
             for _ in self._blends(original):
@@ -83,7 +95,7 @@ class Adapter:
             after = measure(test.trials(), threshold)
         counts = tuple(len(part.scenes) for part in parts)
         report = Report(counts, (own, threshold), (before, after), is_better(after, before))
-        self._write(out, report, original)
+        self._write(out, report)
         return report
 
     def _blends(self, original: Decoder) -> Iterator[None]:
@@ -115,11 +127,12 @@ class Adapter:
         for index, use in self._paced(order, len(pairs), _PAIRED, _ENCODED):
             parts[use].add(pairs[index], scene_of(rng, pairs[index], photos))
 
-    def _tune(self, scenes: EncodedScenes) -> None:
+    def _tune(self, batches: Batches) -> None:
         # The decoder stays in eval mode, since a few batches would spoil its norms' statistics.
-        decoder = self._model.decoder.requires_grad_()
+        self._model.decoder.requires_grad_()
         recipe = Recipe(
             architecture=self._model.spec.architecture,
+            input_size=self._model.spec.input_size,
             optimiser="muon",
             learning_rate=_LEARNING_RATE,
             twin_share=0,
@@ -127,20 +140,21 @@ class Adapter:
             small_weight=4,  # Without it, small objects fade along with the false alarms.
             sample_iterations=True,
         )
-        fit, steps = Fit(decoder, recipe, scenes), min(_STEPS_A_PAIR * len(scenes), _MAX_STEPS)
+        fit = Fit(self._model, recipe, batches, self._team)
+        steps = min(_STEPS_A_PAIR * len(batches.scenes), _MAX_STEPS)
         began = self._spent
         for step in self._paced(range(steps), steps, _ENCODED, _TUNED):
             by_clock = (self._spent - began) / (_TUNED - began) if began < _TUNED else 0
             fit.step(step, min(max((step + 0.5) / steps, by_clock), 1))
 
-    def _write(self, out: Path, report: Report, original: Decoder) -> None:
+    def _write(self, out: Path, report: Report) -> None:
         spec = self._model.spec
         if not report.kept:
-            save_weights(out, spec, original)
+            save_weights(out, spec, self._stored, exact=True)
             return
         record = {"adapted_on_pairs": report.pairs[_TRAINING], "started_from": spec.training}
         spec = spec.model_copy(update={"threshold": report.thresholds[1], "training": record})
-        save_weights(out, spec, self._model.decoder)
+        save_weights(out, spec, self._stored | self._model.decoder.state_dict())
 
     @property
     def _spent(self) -> float:

@@ -1,5 +1,6 @@
 """Unchanged pairs with made-up objects in them, and how a model does on those."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,10 +17,10 @@ from terdnet_ros.frames import Array, resized, size_of
 from terdnet_ros.models.terdnet import TerdNet
 from terdnet_ros.simulation.solids import CARTON_COLOURS
 from terdnet_ros.simulation.textures import carton_face
-from terdnet_ros.training.dataset import EncodedScenes
+from terdnet_ros.training.dataset import Batches
 from terdnet_ros.training.material import one_of
 from terdnet_ros.training.places import IGNORE, Place, Visit
-from terdnet_ros.training.scenes import Scene, paste
+from terdnet_ros.training.scenes import Scene, SceneList, paste
 from terdnet_ros.training.things import Props, furnish
 
 KEYFRAME, CHANGED, UNCHANGED = range(3)
@@ -90,11 +91,13 @@ class Part:
 
     def __init__(self, model: TerdNet, cache: Path) -> None:
         self._model = model
-        self.scenes = EncodedScenes(model, cache)
+        self.scenes = SceneList()
+        self.batches = Batches(model, self.scenes, cache, math.inf)
         self._pairs: list[AlignedPair] = []
 
     def add(self, pair: AlignedPair, scene: Scene) -> None:
-        self.scenes.add(scene)
+        self.scenes.append(scene)
+        self.batches.prepare(scene)
         self._pairs.append(pair)
 
     @torch.no_grad()
@@ -102,7 +105,7 @@ class Part:
         """Of the decoder as it is now."""
         decoder, trials = self._model.decoder, []
         for index, pair in enumerate(self._pairs):
-            batch = self.scenes.batch([(index, KEYFRAME, visit) for visit in (UNCHANGED, CHANGED)])
+            batch = self.batches.of([(index, KEYFRAME, visit) for visit in (UNCHANGED, CHANGED)])
             t0, t1 = map(decoder.prepare, batch.images, decoder.norm(batch.features))
             scores = self._model.compare(t0, t1).cpu().numpy()
             trials.append(Trial(pair, self.scenes[index], scores))

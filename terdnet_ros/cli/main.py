@@ -5,7 +5,18 @@ import sys
 
 import typer
 
-from terdnet_ros.cli import adapt, bags, detect, models, robustness, simulate, speed, upkeep
+from terdnet_ros.cli import (
+    adapt,
+    bags,
+    detect,
+    evaluate,
+    models,
+    robustness,
+    simulate,
+    speed,
+    training,
+    upkeep,
+)
 from terdnet_ros.cli.output import STDERR
 from terdnet_ros.errors import TerdnetError
 
@@ -17,9 +28,12 @@ app = typer.Typer(
 )
 app.command()(detect.detect)
 app.command()(bags.patrol)
-app.command()(models.train)
+app.command()(training.train)
+app.command()(training.ablate)
+app.command()(models.models)
+app.command("import")(models.import_checkpoint)
 app.command()(adapt.adapt)
-app.command("eval")(models.evaluate)
+app.command("eval")(evaluate.evaluate)
 app.command()(speed.bench)
 app.command()(speed.export)
 app.command()(robustness.robustness)

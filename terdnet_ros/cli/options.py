@@ -9,9 +9,15 @@ from typing import Annotated, Any
 import typer
 
 from terdnet_ros.config import Config, Settings, read_settings, validated
+from terdnet_ros.sources.pairs import FOLDS, Polarity
 
 _PRINTABLE = (str, float, int, Path, tuple)
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
+Folder = Annotated[Path, typer.Argument(exists=True, file_okay=False)]
+Fold = Annotated[int | None, typer.Option(min=0, max=FOLDS - 1, help="The fold that is tested.")]
+MaskPolarity = Annotated[
+    Polarity | None, typer.Option(help="What marks change, if the masks leave that in doubt.")
+]
 Command = Callable[..., None]
 
 

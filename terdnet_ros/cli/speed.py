@@ -11,7 +11,7 @@ from terdnet_ros.cli.options import AsJson, with_settings
 from terdnet_ros.cli.output import print_table, progress
 from terdnet_ros.config import Config
 from terdnet_ros.errors import InputError
-from terdnet_ros.sources.pairs import labelled_sets
+from terdnet_ros.sources.datasets import labelled_sets
 from terdnet_ros.stages import STAGES
 
 

@@ -21,9 +21,9 @@ from terdnet_ros.frames import Frame, Result
 from terdnet_ros.models.spec import MAX_WORKING_SIDE
 from terdnet_ros.patrol import Patrol
 from terdnet_ros.runtime.loading import load_engine
+from terdnet_ros.sources.datasets import for_scoring, labelled_sets
 from terdnet_ros.sources.messages import decode_image
 from terdnet_ros.sources.output_messages import result_message
-from terdnet_ros.sources.pairs import labelled_sets
 from terdnet_ros.sources.route_bag import CAMERA_FRAME, TYPES, raw_image, serialised
 from terdnet_ros.stages import STAGES, Stage, stage, timed
 
@@ -116,7 +116,7 @@ def _compile(config: Config) -> str:
 def _drive(case: Case, launched: float) -> Run:
     detector = Detector(case.config)
     if case.at_paper_size:
-        whole = {"working_pixels": MAX_WORKING_SIDE**2}
+        whole = {"working_pixels": MAX_WORKING_SIDE**2, "input_size": None}
         detector.engine.spec = detector.engine.spec.model_copy(update=whole)
     laps, counts = [], []
     with Patrol(case.config, detector) as patrol:
@@ -157,19 +157,21 @@ def _pass_through(patrol: Patrol, frame: Frame) -> tuple[Result, dict[Stage, flo
 
 
 def _f1_on(dataset: Path, detector: Detector) -> float | None:
-    sets = labelled_sets(dataset).values()
-    return average([score([try_pair(detector, pair).counts for pair in own]) for own in sets]).f1
+    sets = for_scoring(labelled_sets(dataset), None, None).values()
+    return average(
+        [score([try_pair(detector.detect, pair).counts for pair in own]) for own in sets]
+    ).f1
 
 
 def _stock_pair(config: Config) -> float:
     import torch
 
-    from terdnet_ros.models.sam_weights import pretrained_vit_b
+    from terdnet_ros.models.sam_weights import pretrained_vit
     from terdnet_ros.runtime.devices import choose_device
 
     device, spec = choose_device(config.device), load_engine(config).spec
     weights = config.encoder_weights if spec.architecture.encoder == "sam-b" else None
-    stock = pretrained_vit_b(weights).to(device).eval()
+    stock = pretrained_vit("sam-b", weights).to(device).eval()
     image = torch.randn(1, 3, 1024, 1024, device=device)
     with torch.inference_mode():
         stock(image).cpu()  # To warm up.

@@ -7,7 +7,7 @@ from numpy.random import Generator
 from torch import Tensor
 from torch.nn import functional as F
 
-from terdnet_ros.models.terdnet import change_probability
+from terdnet_ros.models.network import change_probability
 from terdnet_ros.training.places import IGNORE
 
 GAMMA = 0.8
@@ -36,7 +36,7 @@ def sequential_loss(
     logits: Sequence[Tensor],
     factors: Sequence[float],
     labels: Tensor,
-    balance: Tensor,
+    balance: Tensor | None,
     dice_weight: float = 0.0,
     emphasis: Tensor | float = 1.0,
 ) -> Tensor:

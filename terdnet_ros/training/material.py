@@ -31,8 +31,6 @@ def one_of(rng: Generator, items: Sequence[Item]) -> Item:
 class Material:
     """A folder with `photos/`, and optionally `objects/`, `meshes/` and `revisits/SET/FOLDER/`."""
 
-    FOLDERS = ("photos", "objects", "meshes", "revisits")
-
     def __init__(self, root: Path, recipe: Recipe) -> None:
         self.root, self._laps, self._fixed_cameras = root, recipe.laps, recipe.fixed_cameras
         self._photos = find_images(root / "photos", "**/*")
@@ -51,6 +49,15 @@ class Material:
             partial(_cutout, objects) if objects else None,
             partial(_any_image, leaves) if leaves else None,
         )
+
+    @property
+    def files(self) -> list[tuple[str, int]]:
+        """Their names and sizes."""
+        return [
+            (str(path.relative_to(self.root)), path.stat().st_size)
+            for folder in ("photos", "objects", "meshes", "revisits")
+            for path in sorted((self.root / folder).rglob("*.*"))
+        ]
 
     def photo(self, rng: Generator) -> Array:
         return _any_image(self._photos, rng)

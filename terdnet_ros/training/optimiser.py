@@ -1,13 +1,17 @@
 """The optimisers and their schedule."""
 
 import math
+import re
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from terdnet_ros.models.network import Network
 from terdnet_ros.training.recipe import Recipe
+from terdnet_ros.training.team import Team
 
 _WARM_UP = 0.04
 _MOMENTUM = 0.9
@@ -48,27 +52,34 @@ def orthogonalised(matrix: Tensor) -> Tensor:
 
 
 class Optimiser:
-    """Adam, or Muon for the kernels and Adam for the rest, with warm-up and cosine decay."""
+    """Adam, or Muon for the decoder's kernels and Adam for the rest, at a falling rate."""
 
-    def __init__(self, network: nn.Module, recipe: Recipe) -> None:
-        self._recipe = recipe
-        self._network = network
-        kernels = [p for p in network.parameters() if p.ndim == 4]
-        others = [p for p in network.parameters() if p.ndim != 4]
+    def __init__(self, model: Network, recipe: Recipe, team: Team) -> None:
+        self._recipe, self._team = recipe, team
+        self._parameters = [p for p in model.parameters() if p.requires_grad]
+        kernels = [p for p in model.decoder.parameters() if p.ndim == 4]
+        others = [p for p in model.decoder.parameters() if p.ndim != 4]
         for_kernels = Muon if recipe.optimiser == "muon" else torch.optim.AdamW
         self._parts = [
-            torch.optim.Adam(others),
+            torch.optim.Adam([{"params": others}, *_by_layer(model.encoder, recipe.layer_decay)]),
             for_kernels(kernels, weight_decay=recipe.weight_decay),
         ]
 
     def step(self, loss: Tensor, done: float) -> None:
         """`done` is the share of the run that has passed."""
-        self._network.zero_grad()
-        loss.backward()
-        nn.utils.clip_grad_norm_(self._network.parameters(), 1.0)
-        scale = min(done / _WARM_UP, 1) * (1 + math.cos(math.pi * done)) / 2
         for part in self._parts:
-            part.param_groups[0]["lr"] = self._recipe.learning_rate * scale
+            part.zero_grad()
+        loss.backward()
+        self._team.average(p.grad for p in self._parameters if p.grad is not None)
+        if self._recipe.max_gradient:
+            nn.utils.clip_grad_norm_(self._parameters, self._recipe.max_gradient)
+        cosine = min(done / _WARM_UP, 1) * (1 + math.cos(math.pi * done)) / 2
+        rate = self._recipe.learning_rate * (
+            cosine if self._recipe.schedule == "cosine" else 1 - done
+        )
+        for part in self._parts:
+            for group in part.param_groups:
+                group["lr"] = rate * group.get("share", 1)
             part.step()
 
     def state_dict(self) -> list[dict[str, Any]]:
@@ -77,3 +88,16 @@ class Optimiser:
     def load_state_dict(self, states: list[dict[str, Any]]) -> None:
         for part, state in zip(self._parts, states, strict=True):
             part.load_state_dict(state)
+
+
+def _by_layer(encoder: nn.Module, decay: float) -> list[dict[str, Any]]:
+    """Each block or stage learns `decay` times as fast as the one after it."""
+    layers = defaultdict(list)
+    for name, parameter in encoder.named_parameters():
+        if parameter.requires_grad:
+            block, stage = re.search(r"blocks\.(\d+)", name), re.search(r"layer(\d)\.", name)
+            layers[int(block[1]) + 1 if block else int(stage[1]) if stage else 0].append(parameter)
+    return [
+        {"params": own, "share": decay ** (max(layers) + 1 - depth)}
+        for depth, own in sorted(layers.items())
+    ]

@@ -1,6 +1,8 @@
 """Synthetic scenes: several visits to one place, any two of which make a labelled pair."""
 
+from collections.abc import Iterator
 from dataclasses import replace
+from itertools import combinations
 from typing import NamedTuple
 
 import cv2
@@ -54,6 +56,24 @@ class Scene(NamedTuple):
         changed &= (self.front[t0] != _BLACK) & (self.front[t1] != _BLACK)
         unknown = (self.front[t0] == IGNORE) | (self.front[t1] == IGNORE)
         return np.where(unknown, IGNORE, changed).astype(np.uint8)
+
+
+Pair = tuple[int, int, int]  # The scene, and the visits that serve as t0 and t1.
+
+
+class SceneList(list[Scene]):
+    def draw(self, rng: Generator, step: int, count: int) -> list[Pair]:
+        """Either visit may be the earlier one."""
+        return [
+            (index, *rng.permutation(len(self[index].images))[:2].tolist())
+            for index in rng.integers(len(self), size=count).tolist()
+        ]
+
+    def samples(self) -> list[Pair]:
+        return [(i, n, n + 1) for i, s in enumerate(self) for n in range(0, len(s.images) - 1, 2)]
+
+    def labels(self) -> Iterator[Array]:
+        return (s.label(*pair) for s in self for pair in combinations(range(len(s.images)), 2))
 
 
 def make_scene(rng: Generator, place: Place, size: tuple[int, int], props: Props) -> Scene:

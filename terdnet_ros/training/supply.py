@@ -2,6 +2,7 @@
 
 import hashlib
 from pathlib import Path
+from uuid import uuid4
 
 import numpy as np
 
@@ -14,16 +15,12 @@ TURN = 10  # Scenes. A rendered site is worth building only for several.
 
 
 class SceneSupply:
-    def __init__(self, recipe: Recipe, material: Material, stride: int, cache: Path) -> None:
-        self._recipe, self._material, self._cache = recipe, material, cache
-        self._size = recipe.scene_tokens[0] * stride, recipe.scene_tokens[1] * stride
-        files = [
-            (str(path.relative_to(material.root)), path.stat().st_size)
-            for folder in Material.FOLDERS
-            for path in sorted((material.root / folder).rglob("*.*"))
-        ]
+    def __init__(
+        self, recipe: Recipe, material: Material, size: tuple[int, int], cache: Path
+    ) -> None:
+        self._recipe, self._material, self._size, self._cache = recipe, material, size, cache
         sets = recipe.laps, recipe.fixed_cameras, recipe.foliage
-        origin = (__version__, self._size, sets, recipe.seed, files)
+        origin = (__version__, self._size, sets, recipe.seed, material.files)
         self._origin = hashlib.sha256(repr(origin).encode()).hexdigest()[:16]
         cache.mkdir(parents=True, exist_ok=True)
 
@@ -34,7 +31,7 @@ class SceneSupply:
         path = self._cache / f"{self._origin}-{kind}-{stream}-{number}.npz"
         if not path.exists():
             scenes = self._make([self._recipe.seed, stream, number], is_rendered)
-            partial = path.with_suffix(".partial.npz")
+            partial = path.with_name(f"{uuid4().hex}.npz")
             np.savez(partial, *(np.stack(part) for part in zip(*scenes, strict=True)))
             partial.replace(path)
         with np.load(path) as parts:
