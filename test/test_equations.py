@@ -133,6 +133,15 @@ def test_temporal_attention_is_dr_tanets_equation_2(scope, chva, positions):
         torch.testing.assert_close(found[:, y, x], expected)
 
 
+def test_matched_attention_starts_by_finding_a_shifted_image():
+    torch.manual_seed(0)
+    attention = TemporalAttention(64, 3, TaNetArchitecture(groups=1, chva=False))
+    attention.start_matched()
+    memory = attention.key_and_value(t0 := 2 * torch.randn(1, 64, 6, 6))
+    found = attention(memory, attention.query(t0.roll(1, 3)))
+    assert (found[..., 1:] - memory[:, 64:, :, :-1]).abs().mean() < 0.01
+
+
 def test_peaks_are_the_best_matches_seen_from_each_image():
     m0, m1 = features(5, 7)
     expected = [

@@ -27,6 +27,15 @@ class TemporalAttention(nn.Module):
         has_positions = architecture.relative_positions
         self.positions = nn.Parameter(torch.randn(2, width // 2, scope)) if has_positions else None
 
+    @torch.no_grad()
+    def start_matched(self) -> None:
+        """Keys start as the queries, so that from the first step a query finds what looks alike."""
+        kernel = self.query.weight
+        kernel.sub_(kernel.mean(1, keepdim=True)).mul_(1.5 * (len(kernel) / self.groups) ** -0.25)
+        self.key_and_value.weight[: len(kernel)] = kernel
+        if self.positions is not None:
+            self.positions.mul_(0.1)
+
     def forward(self, memory: Tensor, q: Tensor) -> Tensor:
         """Equation 2, for t0's keys and values (B, 2 C, H, W) and t1's queries (B, C, H, W)."""
         half, reach = self.scope // 2, self.scope if self.chva else self.scope // 2

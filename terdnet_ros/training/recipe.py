@@ -53,6 +53,7 @@ class Recipe(Settings):
     feature_dropout: float = Field(0.0, ge=0, lt=1)
     appearance_dropout: float = Field(0.0, ge=0, lt=1)
     twin_share: float = Field(0.15, ge=0, lt=1)
+    matched_attention: bool = False
     balance_classes: bool = True
     dice_weight: float = Field(0.0, ge=0)
     small_weight: float = Field(0.0, ge=0)

@@ -21,6 +21,7 @@ from terdnet_ros.frames import size_of
 from terdnet_ros.models.building import build, learnt_tensors
 from terdnet_ros.models.normalisation import FeatureNorm
 from terdnet_ros.models.spec import ModelSpec
+from terdnet_ros.models.temporal_attention import TemporalAttention
 from terdnet_ros.models.terdnet import TerdNet
 from terdnet_ros.models.weights import restore, save_weights
 from terdnet_ros.models.weights_file import read_spec
@@ -65,6 +66,9 @@ class Trainer:
         self._own = work / name
         torch.manual_seed(recipe.seed)
         self.model = build(recipe.spec, encoder_weights)
+        for layer in self.model.modules():
+            if recipe.matched_attention and isinstance(layer, TemporalAttention):
+                layer.start_matched()
         ready_to_fit(self.model, team.device, mixed=recipe.mixed_precision)
         team.join_batch_norms(self.model)
         self._earlier: dict[str, Any] = {}
