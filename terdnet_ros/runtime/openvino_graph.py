@@ -36,6 +36,7 @@ class OpenVinoGraph(Graph):
         self._core, self._lock = openvino.Core(), Lock()
         self._model = model = self._core.read_model(path)
         self._compiled, self._first = cache(self._restored), Shapes()
+        self._blobs: list[Array] = []
         self._file = path.name, path.stat().st_mtime_ns
         facts = model.get_rt_info(["framework"]).astype(dict)
         self.facts = {name: value.astype(str) for name, value in facts.items()}
@@ -63,7 +64,9 @@ class OpenVinoGraph(Graph):
         key = repr((self.facts, self._file, shapes, settings, machine))
         path = cache_folder("openvino") / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.npz"
         if stored := read_arrays(path):
-            compiled = self._core.import_model(stored[0].tobytes(), "CPU", settings)
+            self._blobs += stored  # The compiled model goes on reading its weights from there.
+            blob = openvino.Tensor(stored[0], shared_memory=True)
+            compiled = self._core.import_model(blob, "CPU", settings)
         else:
             compiled = self._core.compile_model(self._shaped(shapes), "CPU", settings)
             write_arrays(path, [np.frombuffer(compiled.export_model().getbuffer(), np.uint8)])
