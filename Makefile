@@ -12,7 +12,7 @@ demo: setup
 	$(BIN)/python tools/demo.py --out out/demo
 
 test: setup
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
 
 lint: setup
 	$(BIN)/ruff check . scripts/*

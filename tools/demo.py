@@ -18,8 +18,8 @@ from terdnet_ros.cli.output import progress
 from terdnet_ros.config import ModelConfig
 from terdnet_ros.evaluation.metrics import Counts, score
 from terdnet_ros.frames import Array, Status
-from terdnet_ros.models.weights import load_model
 from terdnet_ros.msg import Event
+from terdnet_ros.runtime.loading import load_engine
 from terdnet_ros.sources.bag import Bag
 from terdnet_ros.sources.image_files import write_image
 from terdnet_ros.sources.messages import decode_image, stamp_of
@@ -88,7 +88,7 @@ def main(
     out: Path = Path("out/demo"),
     model: str = ModelConfig().model,
 ) -> None:
-    load_model(model)  # The first run downloads SAM here, where no time limit applies.
+    load_engine(ModelConfig(model=model))  # A first run downloads here, with no time limit.
     isolate_dds()
     with (
         TemporaryDirectory() as folder,
