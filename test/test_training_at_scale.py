@@ -34,21 +34,23 @@ RECIPE = {
 }
 
 
-def arguments(folder, name, **changes):
+def arguments(folder, name, data=None, **changes):
     (folder / "recipe.yaml").write_text(yaml.safe_dump(RECIPE | changes))
-    pairs = folder / "pairs" if (folder / "pairs").exists() else trees.pcd(folder / "pairs")
+    pairs = data or trees.pcd(folder / "pairs")
     options = ["--recipe", folder / "recipe.yaml", "--out", folder / name, "--device", "cpu"]
     return [str(part) for part in ("train", pairs, *options)]
 
 
-def test_two_processes_learn_what_one_does(tmp_path, terdnet):
-    assert terdnet(*arguments(tmp_path, "one"))[0] == 0
-    assert terdnet(*arguments(tmp_path, "other", seed=1))[0] == 0
+@pytest.mark.parametrize("made_up", [False, True])
+def test_two_processes_learn_what_one_does(tmp_path, terdnet, data, made_up):
+    own = {"data": data, "scenes": 20, "validation_scenes": 2, "steps": 8} if made_up else {}
+    assert terdnet(*arguments(tmp_path, "one", **own))[0] == 0
+    assert terdnet(*arguments(tmp_path, "other", seed=1, **own))[0] == 0
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--no-python"]
     loopback = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("GLOO_SOCKET_IFNAME", "lo")
-        command = [*torchrun, *loopback, TERDNET, *arguments(tmp_path, "two")]
+        command = [*torchrun, *loopback, TERDNET, *arguments(tmp_path, "two", **own)]
         printed = subprocess.check_output(command, text=True, timeout=300)
     assert printed.count("pooled F1") == 1
     one, two, other = (load_file(tmp_path / name) for name in ("one", "two", "other"))

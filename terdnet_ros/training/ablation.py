@@ -16,9 +16,10 @@ from terdnet_ros.sources.pairs import FOLDS
 from terdnet_ros.training.data import identity_of
 from terdnet_ros.training.material import Material
 from terdnet_ros.training.recipe import Recipe
+from terdnet_ros.training.splits import Progress
 from terdnet_ros.training.tables import TABLES, Row
 from terdnet_ros.training.team import Team
-from terdnet_ros.training.trainer import Progress, Trainer
+from terdnet_ros.training.trainer import Trainer
 
 
 @dataclass(frozen=True)

@@ -48,8 +48,8 @@ class Batches:
         self._room = gigabytes * 1e9 - sum(p.stat().st_size for p in cache.glob("*.safetensors"))
         self.scenes, self._cache, self._device = scenes, cache, model.pixel_mean.device
         self._frozen = model if isinstance(model, TerdNet) and not model.learns_encoder else None
-        self._encoding = hashlib.sha256(model.spec.architecture.encoder.encode())
-        self._encoding.update(
+        self.encoding = hashlib.sha256(model.spec.architecture.encoder.encode())
+        self.encoding.update(
             next(model.encoder.parameters()).detach().float().cpu().numpy().tobytes()
         )
 
@@ -75,7 +75,7 @@ class Batches:
         """float16, whether they were on disk or not."""
         assert self._frozen
         # Named by content, so that features of other images or another encoder are never reused.
-        digest = self._encoding.copy()
+        digest = self.encoding.copy()
         digest.update(scene.images.tobytes())
         path = self._cache / f"{digest.hexdigest()[:32]}.safetensors"
         try:
