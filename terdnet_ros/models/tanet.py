@@ -1,4 +1,4 @@
-"""TANet and DR-TANet (Chen, Yang and Stiefelhagen, 2021)."""
+"""TANet and DR-TANet (section III of their paper)."""
 
 from collections.abc import Sequence
 from itertools import pairwise
