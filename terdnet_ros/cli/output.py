@@ -29,7 +29,8 @@ def progress_bar(label: str) -> Iterator[Callable[[float], None]]:
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    table = Table(headers[0], *(Column(h, justify="right") for h in headers[1:]), box=None)
+    names = Column(headers[0], overflow="fold")  # Cut off, two long names would look alike.
+    table = Table(names, *(Column(h, justify="right") for h in headers[1:]), box=None)
     for row in rows:
         table.add_row(*(_cell(value) for value in row))
     Console(markup=False, highlight=False).print(table)
