@@ -7,10 +7,9 @@ from typing import Annotated
 
 import typer
 
-from terdnet_ros.cli.options import AsJson, with_settings
+from terdnet_ros.cli.options import AsJson, refuse_existing, with_settings
 from terdnet_ros.cli.output import print_table, progress
 from terdnet_ros.config import Config
-from terdnet_ros.errors import InputError
 from terdnet_ros.models.catalogue import names
 
 
@@ -48,8 +47,7 @@ def import_checkpoint(
     groups: Annotated[int, typer.Option(help="TANet's --attn-groups.")] = 4,
 ) -> None:
     """Turn a checkpoint from TERDNet's or DR-TANet's own code into a weights file."""
-    if out.exists():
-        raise InputError(f"{out} exists. Remove it, or choose another --out.")
+    refuse_existing(out)
     from terdnet_ros.models import importing
     from terdnet_ros.models.weights import save_weights
 

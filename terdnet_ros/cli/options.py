@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from terdnet_ros.config import Config, Settings, read_settings, validated
+from terdnet_ros.errors import InputError
 from terdnet_ros.sources.pairs import FOLDS, Polarity
 
 _PRINTABLE = (str, float, int, Path, tuple)
@@ -19,6 +20,11 @@ MaskPolarity = Annotated[
     Polarity | None, typer.Option(help="What marks change, if the masks leave that in doubt.")
 ]
 Command = Callable[..., None]
+
+
+def refuse_existing(out: Path) -> None:
+    if out.exists():
+        raise InputError(f"{out} exists. Remove it, or choose another --out.")
 
 
 def with_settings(

@@ -7,10 +7,9 @@ from typing import Annotated
 
 import typer
 
-from terdnet_ros.cli.options import AsJson, with_settings
+from terdnet_ros.cli.options import AsJson, refuse_existing, with_settings
 from terdnet_ros.cli.output import print_table, progress
 from terdnet_ros.config import Config
-from terdnet_ros.errors import InputError
 from terdnet_ros.sources.datasets import labelled_sets
 from terdnet_ros.stages import STAGES
 
@@ -68,8 +67,8 @@ def export(
     int8: Annotated[bool, typer.Option("--int8", help="For CPUs; float32 otherwise.")] = False,
 ) -> None:
     """Write a model as ONNX for images of any shape, and check it against torch."""
-    if out.exists() and (out.is_file() or any(out.iterdir())):
-        raise InputError(f"{out} exists. Remove it, or choose another --out.")
+    if not out.is_dir() or any(out.iterdir()):  # An empty folder may be filled.
+        refuse_existing(out)
     from terdnet_ros.runtime.compiled import exporting
     from terdnet_ros.runtime.parity import departure_from_torch
 

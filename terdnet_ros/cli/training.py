@@ -10,10 +10,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from terdnet_ros.cli.options import AsJson, Fold, Folder, MaskPolarity, with_settings
+from terdnet_ros.cli.options import (
+    AsJson,
+    Fold,
+    Folder,
+    MaskPolarity,
+    refuse_existing,
+    with_settings,
+)
 from terdnet_ros.cli.output import print_table, progress
 from terdnet_ros.config import Config, read_settings, validated
-from terdnet_ros.errors import InputError
 from terdnet_ros.sources.datasets import labelled_sets
 from terdnet_ros.training.data import open_data
 from terdnet_ros.training.recipe import Recipe
@@ -40,8 +46,7 @@ def train(
     start_from: Annotated[Path | None, typer.Option(help="A weights file to fine-tune.")] = None,
 ) -> None:
     """Train on DATA's labelled pairs, or on changes made up from its photos. Rerun to resume."""
-    if out.exists():
-        raise InputError(f"{out} exists. Remove it, or choose another --out.")
+    refuse_existing(out)
     settings = _recipe(recipe, architecture=model or None, fold=fold)
     opened = open_data(data, settings, polarity)
     out.parent.mkdir(parents=True, exist_ok=True)

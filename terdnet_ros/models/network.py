@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from terdnet_ros.errors import ModelError
-from terdnet_ros.frames import Array, resized, size_of
+from terdnet_ros.frames import Array
 from terdnet_ros.models.spec import ModelSpec
 from terdnet_ros.models.upsampler import at_size
 
@@ -60,8 +60,7 @@ class Network(nn.Module, ABC):
         return at_size(probability, t0[0].shape[1:3])[:, 0]
 
     def shrink(self, image: Array) -> Array:
-        """To the working size."""
-        return resized(image, self.spec.working_size(*size_of(image), self.stride))
+        return self.spec.shrunk(image, self.stride)
 
     def normalised(self, images: Tensor) -> Tensor:
         """(B, 3, H, W), in the encoder's number format."""

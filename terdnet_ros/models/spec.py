@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from pydantic import Field, model_validator
 
 from terdnet_ros.config import Settings
+from terdnet_ros.frames import Array, resized, size_of
 from terdnet_ros.models.architecture import AnyArchitecture, Architecture
 
 MAX_WORKING_SIDE = 1024  # SAM's position tables end here.
@@ -29,6 +30,10 @@ class ModelSpec(Settings):
         if getattr(self.architecture, "fusion", "") == "global" and not self.input_size:
             raise ValueError("global fusion has a channel for each token, so it needs input_size")
         return self
+
+    def shrunk(self, image: Array, stride: int) -> Array:
+        """To the working size."""
+        return resized(image, self.working_size(*size_of(image), stride))
 
     def working_size(self, width: int, height: int, stride: int) -> tuple[int, int]:
         """The (width, height) in whole tokens nearest to the image's shape and the working area."""

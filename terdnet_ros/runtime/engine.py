@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from terdnet_ros.errors import ModelError
-from terdnet_ros.frames import Array, resized, size_of
+from terdnet_ros.frames import Array
 from terdnet_ros.models.spec import ModelSpec
 
 # The image and then its features, each a batch of one, wherever the engine keeps them.
@@ -24,8 +24,7 @@ class Engine(ABC):
     has_keyframe_encoder = False  # Or else t0 and t1 are encoded alike.
 
     def shrink(self, image: Array) -> Array:
-        """To the working size."""
-        return resized(image, self.spec.working_size(*size_of(image), self.stride))
+        return self.spec.shrunk(image, self.stride)
 
     @abstractmethod
     def encode(self, image: Array, *, keyframe: bool = False) -> Encoded:
