@@ -29,5 +29,15 @@ install(PROGRAMS scripts/scd_node scripts/replay_node scripts/robustness_node
   DESTINATION lib/${PROJECT_NAME})
 install(DIRECTORY config demo launch DESTINATION share/${PROJECT_NAME} PATTERN __pycache__ EXCLUDE)
 
+if(BUILD_TESTING AND NOT MESSAGES_ONLY)
+  find_package(ament_cmake_pytest REQUIRED)
+  # Those that depend on ROS and on how the package is installed. `pytest` runs them all.
+  foreach(name doctor inputs launch node)
+    ament_add_pytest_test(${name} test/test_${name}.py
+      TIMEOUT 1800 WORKING_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/ament_cmake_pytest)
+  endforeach()
+  file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/ament_cmake_pytest)
+endif()
+
 ament_export_dependencies(rosidl_default_runtime)
 ament_package()

@@ -69,3 +69,5 @@
     paused: false
     # Most frames a second to take up. 0: no cap.
     max_rate: 0.0
+    # A frame that takes more seconds ends the node.
+    frame_timeout: 300.0

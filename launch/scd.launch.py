@@ -4,7 +4,7 @@ from launch import LaunchContext, LaunchDescription
 from launch.actions import DeclareLaunchArgument, OpaqueFunction
 from launch_ros.actions import Node
 
-from terdnet_ros.config import Config, read_parameters
+from terdnet_ros.config import Config
 from terdnet_ros.ros.launching import (
     RVIZ,
     SHARE,
@@ -14,6 +14,7 @@ from terdnet_ros.ros.launching import (
     params_file,
     rviz,
 )
+from terdnet_ros.settings_file import read_parameters
 
 
 def generate_launch_description() -> LaunchDescription:
@@ -37,7 +38,8 @@ def generate_launch_description() -> LaunchDescription:
 def nodes(context: LaunchContext) -> list[Node]:
     arguments, file = context.launch_configurations, params_file(context)
     settings = given_settings(context, Config.model_fields)
-    asked = arguments["use_sim_time"] or (file and read_parameters(file).get("use_sim_time"))
+    in_file = read_parameters(file, arguments["namespace"]) if file else {}
+    asked = arguments["use_sim_time"] or in_file.get("use_sim_time")
     use_sim_time = str(asked).lower() in ("true", "1")
     return [
         node("scd_node", arguments["namespace"], settings, use_sim_time=use_sim_time),

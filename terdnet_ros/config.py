@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
-import yaml
 from pydantic import (
     AfterValidator,
     BaseModel,
@@ -20,7 +19,11 @@ from pydantic import (
 from terdnet_ros.errors import InputError
 
 # Not Path.expanduser, which raises for a name that merely starts with a tilde.
-UserPath = Annotated[Path, AfterValidator(lambda path: Path(os.path.expanduser(path)))]  # noqa: PTH111
+UserPath = Annotated[
+    Path,
+    BeforeValidator(lambda path: str(path) if isinstance(path, int) else path),
+    AfterValidator(lambda path: Path(os.path.expanduser(path))),  # noqa: PTH111
+]
 # ROS parameters have no null, so an empty string stands for it.
 OptionalPath = Annotated[UserPath | None, BeforeValidator(lambda value: value or None)]
 AlignmentMethod = Literal["parallax", "homography", "none"]
@@ -28,7 +31,9 @@ FrameName = Annotated[str, AfterValidator(lambda name: name.lstrip("/"))]
 
 
 class Settings(BaseModel):
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False, protected_namespaces=())
+    model_config = ConfigDict(
+        frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True, protected_namespaces=()
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -157,6 +162,9 @@ class NodeConfig(Settings):
     autostart: bool = Field(True, description="False: wait for a lifecycle manager.")
     paused: bool = Field(False, description="Start paused, to look only when asked to check.")
     max_rate: float = Field(0.0, ge=0, description="Most frames a second to take up. 0: no cap.")
+    frame_timeout: float = Field(
+        300.0, gt=0, le=86400, description="A frame that takes more seconds ends the node."
+    )
 
 
 class Config(NodeConfig, EventConfig, ModelConfig, MapConfig, InputConfig):
@@ -194,25 +202,3 @@ def validated(kind: type[SettingsT], values: Mapping[str, Any]) -> SettingsT:
             for problem in error.errors()
         )
         raise InputError(f"Invalid settings: {'; '.join(problems)}") from error
-
-
-def read_settings(path: Path) -> dict[str, Any]:
-    return {name: value for name, value in read_parameters(path).items() if name != "use_sim_time"}
-
-
-def read_parameters(path: Path) -> dict[str, Any]:
-    """The values in a YAML file: a plain mapping, or a ROS parameter file for one node."""
-    try:
-        values = yaml.safe_load(path.read_bytes()) or {}
-    except (OSError, yaml.YAMLError) as error:
-        raise InputError(f"Cannot read {path}: {error}") from error
-    if not isinstance(values, dict):
-        raise InputError(f"{path} must hold 'name: value' lines.")
-    section: Any = values
-    while isinstance(section, dict) and len(section) == 1:
-        ((name, section),) = section.items()
-        if name == "ros__parameters" and isinstance(section, dict):
-            values = section
-            break
-    # A name with nothing after it keeps its default.
-    return {name: value for name, value in values.items() if value is not None}

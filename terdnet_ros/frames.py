@@ -8,9 +8,20 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from terdnet_ros.errors import InputError
+
 Array = NDArray[Any]
 Vector = tuple[float, float, float]
 NANOSECONDS = 1_000_000_000
+MAX_SIDE, MAX_MEGAPIXELS = 16384, 80
+
+
+def check_size(width: int, height: int) -> None:
+    if max(width, height) > MAX_SIDE or width * height > MAX_MEGAPIXELS * 1e6:
+        raise InputError(
+            f"the image is {width}x{height}; "
+            f"the limits are {MAX_SIDE} px on a side and {MAX_MEGAPIXELS} megapixels"
+        )
 
 
 def size_of(image: Array) -> tuple[int, int]:

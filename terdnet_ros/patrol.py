@@ -5,6 +5,8 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
 from terdnet_ros.comparer import Comparer
 from terdnet_ros.config import Config
 from terdnet_ros.detection.detector import Detector
@@ -16,6 +18,7 @@ from terdnet_ros.frames import Frame, Match, Result, Status
 from terdnet_ros.mapping.coverage import Coverage
 from terdnet_ros.mapping.keyframe_map import KeyframeMap
 from terdnet_ros.mapping.recorder import Recorder
+from terdnet_ros.mapping.trajectory import are_rigid
 from terdnet_ros.stages import stage
 
 
@@ -134,6 +137,8 @@ def find_keyframes(keyframes: KeyframeMap, frame: Frame, mode: str) -> Result | 
         check_usable(frame.image)
     except UnusableImageError as error:
         return Result(frame.stamp, Status.UNUSABLE_IMAGE, str(error))
+    if np.shape(frame.pose) != (4, 4) or not are_rigid(frame.pose[None])[0]:
+        return Result(frame.stamp, Status.NO_POSE, "the pose is not a rigid 4x4 transform")
     matches = [] if mode == "map" else keyframes.move_to(frame.pose)
     if mode == "detect" and not matches:
         return Result(frame.stamp, Status.NO_KEYFRAME, "no keyframe is near this pose")

@@ -80,10 +80,11 @@ def data(tmp_path_factory):
 @pytest.fixture
 def toy_encoders(monkeypatch):
     """Every encoder, narrow, with seeded random weights in place of a download."""
-    import timm
     import torch
 
     from terdnet_ros.models import encoders, sam
+
+    from_timm = encoders._from_timm
 
     def seeded(make):
         def made(*arguments, **options):
@@ -94,11 +95,11 @@ def toy_encoders(monkeypatch):
         return made
 
     def narrow(name, weights, pretrained, **options):
-        if name.startswith("vit"):
+        if name in encoders.TIMM_VITS:
             options |= {"embed_dim": 16, "num_heads": 2}
         elif "output_stride" in options:  # TANet's widths are fixed.
             options |= {"channels": (16, 16, 32, 32)}
-        return timm.create_model(name, **options)
+        return from_timm(name, None, False, **options)
 
     for name, channels in zip(sam.SAM_SIZES, (16, 20, 24), strict=True):
         monkeypatch.setitem(sam.SAM_SIZES, name, (channels, sam.SAM_SIZES[name][1] // 8 * 4, 2))

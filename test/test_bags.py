@@ -1,5 +1,8 @@
+import sqlite3
+from contextlib import closing
 from dataclasses import replace
-from shutil import copy
+from pathlib import Path
+from shutil import copy, copytree
 
 import numpy as np
 import pytest
@@ -35,18 +38,97 @@ def test_the_demos_topics_are_found_and_it_is_small():
     assert sum(path.stat().st_size for path in DEMO_BAG.iterdir()) < 5e6
 
 
-@pytest.mark.parametrize("form", ["folder", "bare mcap", "ros1", "sqlite3 with zstd"])
+def converted(route, path, storage="sqlite3", compression=None, mode="message"):
+    convert([route], path, storage, 8, compression, mode, None, None, (), (), (), ())
+    return path
+
+
+def file_in(folder):
+    return next(path for path in folder.iterdir() if path.name != "metadata.yaml")
+
+
+def without_definitions(route, path):
+    with closing(sqlite3.connect(file_in(converted(route, path)))) as db, db:
+        db.execute("DELETE FROM message_definitions")
+    return path
+
+
+def with_a_garbled_definition(route, path):
+    with closing(sqlite3.connect(file_in(converted(route, path)))) as db, db:
+        db.execute("UPDATE message_definitions SET encoded_message_definition = 'import os ('")
+    return path
+
+
+def split(route, path):
+    """In two files, whose names sort the wrong way, and with no metadata.yaml."""
+    path.mkdir()
+    for name, is_early in (("part_9.mcap", True), ("part_10.mcap", False)):
+        with Bag(route) as whole, RouteBag(path.with_name(name)) as part:
+            for topic, time, message in whole.messages(whole.types):
+                if (time < at(5)) == is_early:
+                    part.write(topic, time, message)
+        file_in(path.with_name(name)).rename(path / name)
+    return path
+
+
+FORMS = {
+    "folder": lambda route, _: route,
+    "bare mcap": lambda route, path: Path(copy(file_in(route), path.with_suffix(".mcap"))),
+    "bare db3": lambda route, path: file_in(converted(route, path)),
+    "ROS 1": lambda route, path: converted(route, path.with_suffix(".bag")),
+    "zstd by message": lambda route, path: converted(route, path, compression="zstd"),
+    "zstd by message, bare": lambda route, path: file_in(
+        converted(route, path, compression="zstd")
+    ),
+    "zstd by file": lambda route, path: converted(route, path, "mcap", "zstd", "file"),
+    "zstd by file, bare": lambda r, path: file_in(converted(r, path, "mcap", "zstd", "file")),
+    "no definitions": without_definitions,
+    "a garbled definition": with_a_garbled_definition,
+    "split": split,
+    "odd name": lambda route, path: converted(route, path).rename(path.with_name("lap #2? é%20")),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
 def test_every_storage_gives_the_same_frames(route, tmp_path, form):
-    path = {"folder": route, "ros1": tmp_path / "copy.bag"}.get(form, tmp_path / "copy")
-    if form == "bare mcap":
-        path = path.with_suffix(".mcap")
-        copy(route / "route.mcap", path)
-    elif form != "folder":
-        zstd = None if form == "ros1" else "zstd"
-        convert([route], path, "sqlite3", 8, zstd, "message", None, None, (), (), (), ())
-    frames = frames_of(path)
+    frames = frames_of(FORMS[form](route, tmp_path / "copy"))
     assert [f.pose[0, 3] for f in frames] == pytest.approx(np.arange(1, 11) / 10)
     assert all(f.depth.mean() == 1 for f in frames)
+
+
+@pytest.mark.parametrize("padding", [0, 4096], ids=["cut", "cut and padded with zeros"])
+@pytest.mark.parametrize("storage", ["mcap", "sqlite3", "ros1"])
+def test_a_bag_cut_off_by_power_loss_gives_what_was_written(tmp_path, caplog, storage, padding):
+    with RouteBag(tmp_path / "whole") as bag:
+        for second in range(1, 21):
+            bag.add(frame(second / 10, image=noise(second, (640, 480)), seconds=second))
+    if storage == "ros1":
+        file = converted(tmp_path / "whole", tmp_path / "a.bag")
+        path = file = file.rename(tmp_path / "a.bag.active")
+    else:
+        file = file_in(path := converted(tmp_path / "whole", tmp_path / "cut", storage))
+        (path / "metadata.yaml").unlink()
+    file.write_bytes(rest := file.read_bytes()[: file.stat().st_size * 2 // 3] + bytes(padding))
+    places = [f.pose[0, 3] for f in frames_of(path) if isinstance(f, Frame)]
+    assert 10 <= len(places) < 20
+    assert places == pytest.approx(np.arange(1, len(places) + 1) / 10)
+    assert ("cut off" in caplog.text, file.read_bytes()) == (True, rest)
+
+
+def test_messages_that_are_only_in_sqlites_log_are_read(route, tmp_path):
+    with closing(sqlite3.connect(file_in(converted(route, tmp_path / "live")))) as db:
+        late = db.execute("SELECT * FROM messages WHERE timestamp > ?", [at(5)]).fetchall()
+        db.executescript(f"DELETE FROM messages WHERE timestamp > {at(5)}; PRAGMA journal_mode=WAL")
+        with db:
+            db.executemany("INSERT INTO messages VALUES (?, ?, ?, ?)", late)
+        copytree(tmp_path / "live", tmp_path / "at the power cut")
+    assert len(frames_of(tmp_path / "at the power cut")) == 10
+
+
+def test_an_empty_last_file_is_left_out(route, caplog):
+    (route / "metadata.yaml").unlink()
+    (route / "route_1.mcap").touch()
+    assert (len(frames_of(route)), "route_1.mcap is left out" in caplog.text) == (10, True)
 
 
 def test_a_part_of_a_bag_still_has_its_static_tf(route):

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from samples import at, f1, frame, noise, room, with_carton
-from terdnet_ros.config import Config, read_settings, validated
+from terdnet_ros.config import Config, validated
+from terdnet_ros.settings_file import read_settings
 from terdnet_ros.sources.image_files import write_image
 from terdnet_ros.sources.route_bag import RouteBag
 
@@ -106,5 +107,5 @@ def test_options_override_the_config_file(terdnet, tmp_path):
 
 
 def test_the_command_starts_without_ros_or_torch():
-    code = "import sys, terdnet_ros.cli.main; print({'rclpy', 'torch'} & set(sys.modules))"
+    code = "import sys, terdnet_ros.cli.app; print({'rclpy', 'torch'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

@@ -7,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from samples import ROOT
-from terdnet_ros.config import Config, read_settings, validated
+from terdnet_ros.config import Config, validated
 from terdnet_ros.errors import InputError
+from terdnet_ros.settings_file import read_settings
 
 SHIPPED = ROOT / "config" / "scd.yaml"
 
@@ -41,11 +42,39 @@ def test_a_file_for_another_program_names_only_documented_topics(name):
         "/**:\n  ros__parameters:\n    max_distance: '1'\n    use_sim_time: true\n",
         "scd:\n  scd_node:\n    ros__parameters:\n      max_distance: 1e0\n",
         "max_distance: 1\ndepth_topic:\nmap_path:\n",
+        "amcl:\n  ros__parameters:\n    max_beams: 60\n"
+        "/**:\n  ros__parameters:\n    max_distance: 3\n"
+        "/scd/scd_node:\n  ros__parameters:\n    max_distance: 1\n"
+        "/rear/scd_node:\n  ros__parameters:\n    max_distance: 2\n",
     ],
 )
 def test_files_as_people_save_them(tmp_path, text, encoding):
     (tmp_path / "scd.yaml").write_bytes(text.encode(encoding))
     assert validated(Config, read_settings(tmp_path / "scd.yaml")) == Config(max_distance=1.0)
+
+
+@pytest.mark.parametrize("name", ["2027", "2027-01-04", "off"])
+def test_a_name_that_looks_like_something_else_stays_a_name(tmp_path, name):
+    (tmp_path / "scd.yaml").write_text(f"map_path: {name}\nappearance: {name}\npaused: yes")
+    config = validated(Config, read_settings(tmp_path / "scd.yaml"))
+    assert config == Config(map_path=name, appearance=name, paused=True)
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ("mode: map\nmode: detect", 'duplicate key "mode"'),
+        ("/**:\n\tros__parameters:", "line 2"),
+        ("/**:\n  ros__parameters:\n    paused: true\nmode: map", "'mode' is not indented"),
+        ("/**:\n  ros__parameters:\n  mode: map", "'mode' must be indented"),
+        ("a:\n  ros__parameters:\nb:\n  ros__parameters:", "no section for /scd/scd_node"),
+        ("mode: !!python/object/apply:os.getcwd []", "Cannot read"),
+    ],
+)
+def test_a_slip_in_a_file_is_named(tmp_path, text, complaint):
+    (tmp_path / "scd.yaml").write_text(text)
+    with pytest.raises(InputError, match=complaint):
+        read_settings(tmp_path / "scd.yaml")
 
 
 @pytest.mark.parametrize(

@@ -95,3 +95,18 @@ def test_a_kitti_folder_pairs_images_and_lines_in_order_of_number(terdnet, tmp_p
     first, second = keyframes()
     assert (second.pose[0, 3], second.camera.K[0, 0]) == (3, 50)
     assert first.image.mean() > 2 * second.image.mean()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "time,x,y,z,qx,qy,qz,qw\r\n1.5,1,2,3,0,0.6,0,0.8\r\n",
+        "t;x;y;z;qx;qy;qz;qw\n1,5;1;2;3;0;0,6;0;0,8\n",
+        '"1.5","1","2","3","0","0.6","0","0.8"\n',
+        "# time x y z qw qx qy qz\n1.5 1 2 3 0.8 0 0.6 0\n",
+    ],
+    ids=["heading", "decimal commas", "quoted", "w first"],
+)
+def test_poses_from_a_spreadsheet(tmp_path, text):
+    (tmp_path / "poses.csv").write_text(text)
+    assert read_poses(tmp_path / "poses.csv")[0] == [(at(1.5), (1, 2, 3), (0, 0.6, 0, 0.8))]

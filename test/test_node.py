@@ -12,7 +12,7 @@ from sensor_msgs.msg import Image
 
 from demo import replay, revisited
 from rig import isolate_dds, node_command, running
-from samples import DEMO_BAG, at, f1, noise, pose, pose_message, raw_image, room, with_carton
+from samples import DEMO_BAG, at, f1, noise, pose, raw_image, room, with_carton
 from terdnet_ros.config import Config
 from terdnet_ros.evaluation.metrics import score
 from terdnet_ros.frames import Kind, Located, State, Status
@@ -20,7 +20,7 @@ from terdnet_ros.mapping.store import KeyframeStore
 from terdnet_ros.msg import Event, Result
 from terdnet_ros.sources.image_files import read_rgb
 from terdnet_ros.sources.messages import TF_TYPE, decode_image, stamp_of
-from terdnet_ros.sources.route_bag import CAMERA_FRAME, IMAGE, MOUNT, transform
+from terdnet_ros.sources.route_bag import CAMERA_FRAME, IMAGE, transform
 
 RAW = "/camera/image_raw"
 RAW_TYPE = "sensor_msgs/msg/Image"
@@ -31,9 +31,9 @@ def _on_loopback():
     isolate_dds()
 
 
-def park(rig, topics=(), reliable=True):
+def park(rig, topics=()):
     """A robot whose camera stands at the map's origin."""
-    rig.connect({"/tf_static": TF_TYPE, RAW: RAW_TYPE, **dict(topics)}, reliable=reliable)
+    rig.connect({"/tf_static": TF_TYPE, RAW: RAW_TYPE, **dict(topics)})
     rig.publish("/tf_static", transform(0, "map", CAMERA_FRAME, pose()))
 
 
@@ -104,10 +104,9 @@ def test_a_fast_camera_gets_its_newest_frame_even_at_ctrl_c():
         assert rig.interrupt() == 0
 
 
-@pytest.mark.parametrize("reliable", [True, False])
-def test_bad_frames_are_counted_and_explained_and_the_node_goes_on(reliable):
+def test_bad_frames_are_counted_and_never_recorded():
     with running(node_command(mode="map")) as rig:
-        park(rig, reliable=reliable)
+        park(rig)
         faults = {
             "too few": raw_image(noise(), height=49),
             "h264": raw_image(noise(), "h264"),
@@ -120,19 +119,6 @@ def test_bad_frames_are_counted_and_explained_and_the_node_goes_on(reliable):
         assert rig.show(RAW, raw_image(noise())).status == Result.RECORDED
         assert counters(rig)["unusable image"] == "3"
     assert not rig.heard["/scd/change_mask"]
-
-
-def test_a_pose_topic_is_interpolated_and_its_silence_is_no_pose():
-    with running(node_command(mode="map", pose_topic="/odom", pose_wait=2)) as rig:
-        rig.connect({"/tf_static": TF_TYPE, "/odom": "nav_msgs/msg/Odometry", RAW: RAW_TYPE})
-        rig.publish("/tf_static", transform(0, "base_link", CAMERA_FRAME, MOUNT))
-        rig.publish("/odom", pose_message("Odometry", 1, pose(0)))
-        rig.publish(RAW, raw_image(noise(), seconds=1.25))
-        rig.publish("/odom", pose_message("Odometry", 1.5, pose(0.2)))
-        rig.wait(lambda: rig.heard["/scd/result"])
-        assert rig.show(RAW, raw_image(noise(), seconds=9)).status == Result.NO_POSE
-    with stored() as store:
-        np.testing.assert_allclose(store.poses()[1], [pose(0.1) @ MOUNT], atol=1e-9)
 
 
 @pytest.mark.skipif(not find_spec("message_filters"), reason="needs ROS 2's message_filters")

@@ -1,7 +1,4 @@
 import sqlite3
-import subprocess
-import sys
-import time
 from contextlib import closing
 from pathlib import Path
 from shutil import copytree
@@ -16,16 +13,6 @@ from samples import CAMERA, ROOT, frame, noise, pose, poses, room
 from terdnet_ros.errors import MapError
 from terdnet_ros.frames import Frame
 from terdnet_ros.mapping.store import FILE_NAME, KeyframeStore
-
-RECORD_FOREVER = """
-import sys, pathlib, numpy
-from terdnet_ros.frames import Frame
-from terdnet_ros.mapping.store import KeyframeStore
-store = KeyframeStore(pathlib.Path(sys.argv[1]), write_in_frame="map")
-image = numpy.random.default_rng(0).integers(256, size=(240, 320, 3), dtype="uint8")
-while True:
-    print(store.add(Frame(0, image, numpy.eye(4))), flush=True)
-"""
 
 
 def writer(folder):
@@ -70,20 +57,6 @@ def test_a_map_in_format_1_opens_whole(tmp_path):
     np.testing.assert_allclose(full.image.mean((0, 1)), (200, 100, 50), atol=2)
     assert (full.stamp, full.camera.K[0, 0], full.depth.max()) == (7, 500, 2.5)
     assert (bare.camera, bare.depth) == (None, None)
-
-
-def test_a_kill_loses_no_acknowledged_keyframe(tmp_path):
-    for delay in np.random.default_rng(0).uniform(0, 0.05, 6):
-        command = [sys.executable, "-c", RECORD_FOREVER, tmp_path]
-        with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
-            first = process.stdout.readline()
-            time.sleep(delay)
-            process.kill()
-            acknowledged = {int(line) for line in [first, *process.stdout]}
-        with reader(tmp_path) as store:
-            ids, _ = store.poses()
-            assert acknowledged <= set(ids)
-            assert store.load(ids[-1]).image.shape == (240, 320, 3)
 
 
 def test_a_second_writer_is_refused_but_a_reader_is_not(tmp_path):

@@ -6,10 +6,11 @@ import yaml
 from safetensors.torch import load_file
 
 from samples import ROOT, renders
-from terdnet_ros.config import read_settings, validated
+from terdnet_ros.config import validated
 from terdnet_ros.errors import InputError
 from terdnet_ros.models.architecture import Architecture
 from terdnet_ros.models.weights_file import read_spec, shipped_weights
+from terdnet_ros.settings_file import read_settings
 from terdnet_ros.training.material import Material
 from terdnet_ros.training.optimiser import orthogonalised
 from terdnet_ros.training.places import IGNORE

@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 import trees
 from samples import ROOT, noise
 from stage import BOX, lap
-from terdnet_ros.config import Config, ModelConfig, read_settings, validated
+from terdnet_ros.config import Config, ModelConfig, validated
 from terdnet_ros.errors import InputError
 from terdnet_ros.models.building import build, learnt_tensors
 from terdnet_ros.models.catalogue import names, spec_named
@@ -18,6 +18,7 @@ from terdnet_ros.models.weights import load_model, save_weights
 from terdnet_ros.patrol import Patrol
 from terdnet_ros.runtime.export import export
 from terdnet_ros.runtime.loading import load_engine
+from terdnet_ros.settings_file import read_settings
 from terdnet_ros.sources.datasets import labelled_sets
 from terdnet_ros.training.optimiser import Optimiser
 from terdnet_ros.training.recipe import Recipe

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import rclpy
 from diagnostic_msgs.msg import DiagnosticArray
@@ -23,7 +23,8 @@ from terdnet_ros.ros.bag_player import type_named
 from terdnet_ros.sources.messages import stamp_of
 from terdnet_ros.sources.route_bag import serialised
 
-PROFILE = Path(__file__).parent.parent / "config" / "fastdds_large_images.xml"
+_ROOT = Path(__file__).parent.parent
+PROFILE = _ROOT / "config" / "fastdds_large_images.xml"
 _TIMEOUT = 120
 
 
@@ -39,7 +40,7 @@ def node_command(executable: str = "scd_node", **parameters: object) -> list[str
     assignments = [
         part for name, value in parameters.items() for part in ("-p", f"{name}:={value}")
     ]
-    return [str(Path(sys.executable).with_name(executable)), "--ros-args", *assignments]
+    return [sys.executable, str(_ROOT / "scripts" / executable), "--ros-args", *assignments]
 
 
 class Rig:
@@ -77,8 +78,12 @@ class Rig:
         # A report sent after that shows that the node runs and that discovery went both ways.
         self.diagnostics()
 
+    def disconnect(self, topic: str) -> None:
+        self.node.destroy_publisher(self._publishers.pop(topic))
+
     def publish(self, topic: str, message: Any) -> None:
-        content = serialised(message)
+        """A message, or its bytes."""
+        content = message if isinstance(message, bytes) else serialised(message)
         self.last_sent = time.perf_counter()
         self._publishers[topic].publish(content)
 
@@ -127,6 +132,12 @@ class Rig:
                 raise TimeoutError("The node did not answer.")
             self._executor.spin_once(timeout_sec=0.05)
 
+    def spin_until(self, moment: float) -> None:
+        """By `time.monotonic`."""
+        self._executor.spin_once(timeout_sec=0)
+        while (left := moment - time.monotonic()) > 0:
+            self._executor.spin_once(timeout_sec=left)
+
     def interrupt(self) -> int:
         """Press Ctrl-C, and return the exit status."""
         self.process.send_signal(signal.SIGINT)
@@ -134,10 +145,10 @@ class Rig:
 
 
 @contextmanager
-def running(command: Sequence[str]) -> Iterator[Rig]:
+def running(command: Sequence[str], log: IO[bytes] | None = None) -> Iterator[Rig]:
     context = Context()
     context.init()
-    with subprocess.Popen(command) as process:
+    with subprocess.Popen(command, stderr=log) as process:
         rig = Rig(process, context)
         try:
             yield rig

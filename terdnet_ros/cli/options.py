@@ -8,8 +8,9 @@ from typing import Annotated, Any
 
 import typer
 
-from terdnet_ros.config import Config, Settings, read_settings, validated
+from terdnet_ros.config import Config, Settings, validated
 from terdnet_ros.errors import InputError
+from terdnet_ros.settings_file import read_settings
 from terdnet_ros.sources.pairs import FOLDS, Polarity
 
 _PRINTABLE = (str, float, int, Path, tuple)

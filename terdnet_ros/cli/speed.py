@@ -7,10 +7,10 @@ from typing import Annotated
 
 import typer
 
-from terdnet_ros.cli.options import AsJson, refuse_existing, with_settings
+from terdnet_ros.cli.options import AsJson, MaskPolarity, refuse_existing, with_settings
 from terdnet_ros.cli.output import print_table, progress
 from terdnet_ros.config import Config
-from terdnet_ros.sources.datasets import labelled_sets
+from terdnet_ros.sources.datasets import for_scoring, labelled_sets
 from terdnet_ros.stages import STAGES
 
 
@@ -23,6 +23,7 @@ def bench(
     pairs: Annotated[
         Path | None, typer.Option(exists=True, file_okay=False, help="Score on these pairs too.")
     ] = None,
+    polarity: MaskPolarity = None,
     paper_size: Annotated[bool, typer.Option(help="Also work at 1024x1024.")] = False,
     baseline: Annotated[bool, typer.Option(help="Time the paper's two stock SAM passes.")] = True,
     as_json: AsJson = False,
@@ -30,9 +31,8 @@ def bench(
     """Time whole frames on a moving route, by stage, beside the paper's pipeline."""
     from terdnet_ros.evaluation.benchmark import Case, cases, measure, stock_pair
 
-    if pairs:
-        labelled_sets(pairs)  # A wrong folder must not fail only minutes from now.
-    usual = Case("as set", config, (width, height), frames, pairs)
+    sets = for_scoring(labelled_sets(pairs, polarity=polarity), None, None) if pairs else None
+    usual = Case("as set", config, (width, height), frames, sets)
     runs = [measure(c) for c in progress(list(cases(usual, paper_size=paper_size)), "Timing")]
     stock = stock_pair(config) if baseline else None
     ratios = [stock and stock / run.frame.p50 for run in runs]

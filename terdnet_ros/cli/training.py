@@ -19,7 +19,8 @@ from terdnet_ros.cli.options import (
     with_settings,
 )
 from terdnet_ros.cli.output import print_table, progress
-from terdnet_ros.config import Config, read_settings, validated
+from terdnet_ros.config import Config, validated
+from terdnet_ros.settings_file import read_settings
 from terdnet_ros.sources.datasets import labelled_sets
 from terdnet_ros.training.data import open_data
 from terdnet_ros.training.recipe import Recipe

@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 
 from terdnet_ros.errors import InputError, UnusableImageError
-from terdnet_ros.frames import Array
+from terdnet_ros.frames import Array, check_size
 
 _MIN_SIDE = 32
 _JUDGED_PIXELS = 320 * 240
@@ -17,6 +17,7 @@ def check_usable(image: Array) -> None:
     if image.dtype != np.uint8 or image.shape[2:] != (3,):
         raise InputError(f"An image must be uint8 RGB (H, W, 3), not {image.dtype} {image.shape}.")
     rows, columns = image.shape[:2]
+    check_size(columns, rows)
     if min(rows, columns) < _MIN_SIDE:
         raise UnusableImageError(f"the image is {columns}x{rows}, under {_MIN_SIDE} px on a side")
     scale = min(np.sqrt(_JUDGED_PIXELS / (rows * columns)), 1)

@@ -20,16 +20,16 @@ _COARSE = (160, 120)
 def first_lap(frames: int, size: tuple[int, int]) -> Iterator[Frame]:
     """The keyframes for a second lap of this many frames."""
     for number in range(int((frames - 1) * _FRAME_STEP / _KEYFRAME_STEP) + 2):
-        yield _shot(number, (number * _KEYFRAME_STEP, 0), size, has_crate=False)[0]
+        yield shot(number, (number * _KEYFRAME_STEP, 0), size, has_crate=False)[0]
 
 
 def second_lap(frames: int, size: tuple[int, int]) -> Iterator[tuple[Frame, Array]]:
     """Each frame, and the true mask of a crate that has appeared."""
     for number in range(frames):
-        yield _shot(10_000 + number, (number * _FRAME_STEP, _ASIDE), size, has_crate=True)
+        yield shot(10_000 + number, (number * _FRAME_STEP, _ASIDE), size, has_crate=True)
 
 
-def _shot(
+def shot(
     number: int, position: tuple[float, float], size: tuple[int, int], *, has_crate: bool
 ) -> tuple[Frame, Array]:
     (width, height), pose = size, np.eye(4)

@@ -21,7 +21,7 @@ from terdnet_ros.frames import Frame, Result
 from terdnet_ros.models.spec import MAX_WORKING_SIDE
 from terdnet_ros.patrol import Patrol
 from terdnet_ros.runtime.loading import load_engine
-from terdnet_ros.sources.datasets import for_scoring, labelled_sets
+from terdnet_ros.sources.datasets import Sets
 from terdnet_ros.sources.messages import decode_image
 from terdnet_ros.sources.output_messages import result_message
 from terdnet_ros.sources.route_bag import CAMERA_FRAME, TYPES, raw_image, serialised
@@ -37,7 +37,7 @@ class Case:
     config: Config
     size: tuple[int, int]
     frames: int
-    pairs: Path | None = None
+    pairs: Sets | None = None
     at_paper_size: bool = False
 
 
@@ -156,10 +156,9 @@ def _pass_through(patrol: Patrol, frame: Frame) -> tuple[Result, dict[Stage, flo
     return result, seconds
 
 
-def _f1_on(dataset: Path, detector: Detector) -> float | None:
-    sets = for_scoring(labelled_sets(dataset), None, None).values()
+def _f1_on(sets: Sets, detector: Detector) -> float | None:
     return average(
-        [score([try_pair(detector.detect, pair).counts for pair in own]) for own in sets]
+        [score([try_pair(detector.detect, pair).counts for pair in own]) for own in sets.values()]
     ).f1
 
 

@@ -2,7 +2,7 @@
 
 import json
 import logging
-import os
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from terdnet_ros.errors import InputError
+from terdnet_ros.errors import InputError, MapError
 from terdnet_ros.events.track import Track
 from terdnet_ros.frames import Array, Event, Frame, Kind, Located, Region, State
 from terdnet_ros.mapping.columns import (
@@ -21,7 +21,7 @@ from terdnet_ros.mapping.columns import (
     png,
     poses_from,
 )
-from terdnet_ros.mapping.database import Database, Format
+from terdnet_ros.mapping.database import Database, Format, is_writable
 
 _LOG = logging.getLogger(__name__)
 _FORMAT = Format(
@@ -114,20 +114,24 @@ class EventStore:
                 for _, keyframe_id, *frame, before, mask in rows
             ]
 
+    def check_writable(self) -> None:
+        if self.path.exists() and not is_writable(self.path):
+            raise MapError(f"{self.path} is read-only, so its events cannot be settled.")
+
     @property
     def _is_open(self) -> bool:
         return "_db" in vars(self)
 
     @cached_property
     def _db(self) -> Database:
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        if os.access(self.path.parent, os.W_OK):
+        with suppress(OSError):
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+        if is_writable(self.path):
             database = Database(self.path, _FORMAT)
         else:
-            _LOG.warning(
-                "%s is read-only, so events are not kept. Set events_path.", self.path.parent
-            )
-            database = Database(None, _FORMAT)
+            _LOG.warning("%s is read-only, so new events are not kept. Set events_path.", self.path)
+            with closing(Database(self.path if self.path.exists() else None, _FORMAT)) as stored:
+                database = stored.in_memory()
         database.upgrade()
         return database
 

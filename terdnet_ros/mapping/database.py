@@ -1,5 +1,6 @@
 """A SQLite file with a format version, as the map and the event store are."""
 
+import os
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,12 +12,20 @@ import cv2
 
 from terdnet_ros.errors import MapError
 
+# A damaged row can hold a value of any type.
+_FAULTS = (sqlite3.Error, OSError, ValueError, TypeError, LookupError, OverflowError, cv2.error)
+
 
 @dataclass(frozen=True)
 class Format:
     noun: str
     mark: bytes  # Four bytes, for SQLite's application_id.
     tables: Sequence[Sequence[str]]  # Those that each version added, from version 1 on.
+
+
+def is_writable(path: Path) -> bool:
+    """SQLite's journal goes beside the file."""
+    return all(os.access(part, os.W_OK) for part in (path.parent, *[path] * path.exists()))
 
 
 class Database:
@@ -29,6 +38,7 @@ class Database:
             self._db = sqlite3.connect(
                 path or ":memory:", isolation_level=None, check_same_thread=False
             )
+        self._db.set_authorizer(_no_stored_code)
         try:
             self.version = self._checked_version()
         except MapError:
@@ -37,6 +47,14 @@ class Database:
 
     def close(self) -> None:
         self._db.close()
+
+    def in_memory(self) -> "Database":
+        """A copy that may be changed."""
+        copy = Database(None, self._format)
+        with self.explained("read"):
+            self._db.backup(copy._db)
+        copy.version = self.version
+        return copy
 
     def upgrade(self) -> None:
         """Add the tables of later versions, all or none."""
@@ -79,7 +97,7 @@ class Database:
     def explained(self, action: str) -> Iterator[None]:
         try:
             yield
-        except (sqlite3.Error, OSError, ValueError, OverflowError, cv2.error) as error:
+        except _FAULTS as error:
             raise MapError(
                 f"Cannot {action} the {self._format.noun} {self._path}: {error}"
             ) from error
@@ -101,3 +119,8 @@ class Database:
 
     def _missing_tables(self) -> list[str]:
         return [table for added in self._format.tables[self.version :] for table in added]
+
+
+def _no_stored_code(*action: int | str | None) -> int:
+    """The last names the trigger or view, if the action comes from one."""
+    return sqlite3.SQLITE_OK if action[-1] is None else sqlite3.SQLITE_DENY

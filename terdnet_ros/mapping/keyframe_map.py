@@ -54,7 +54,8 @@ class KeyframeMap:
         self._far = PoseIndex([ids[row] for row in far], poses[far], *spacing)
         self._far_ids = {ids[row] for row in far}
         self._this_visit: set[int] = set()
-        self.frame_of = lru_cache(_DECODED)(self.store.load)
+        self.frame_of = lru_cache(_DECODED)(self._load)
+        self._damaged: set[int] = set()
 
     def __len__(self) -> int:
         return len(self._poses)
@@ -116,6 +117,15 @@ class KeyframeMap:
             del self._ids[bisect_left(self._ids, keyframe_id)], self._poses[keyframe_id]
             self._this_visit.discard(keyframe_id)
             self._note_far_ones_around(keyframe_id)
+
+    def _load(self, keyframe_id: int) -> Frame:
+        try:
+            return self.store.load(keyframe_id)
+        except MapError as error:
+            if keyframe_id not in self._damaged:
+                self._damaged.add(keyframe_id)
+                _LOG.warning("%s. Remove it with `map prune --keyframe %d`.", error, keyframe_id)
+            raise
 
     def _in_use(self, matches: list[Match]) -> list[Match]:
         return [match for match in matches if match.keyframe_id in self._poses]

@@ -1,6 +1,7 @@
 """The keyframe map on disk: one SQLite file in the map's folder."""
 
 import fcntl
+import logging
 import os
 from collections.abc import Iterable
 from contextlib import ExitStack
@@ -8,11 +9,15 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from terdnet_ros.errors import MapError
 from terdnet_ros.frames import Array, Frame
 from terdnet_ros.mapping.columns import frame_columns, frame_from, pixels_from, poses_from
-from terdnet_ros.mapping.database import Database, Format
+from terdnet_ros.mapping.database import Database, Format, is_writable
+from terdnet_ros.mapping.trajectory import are_rigid
 
+_LOG = logging.getLogger(__name__)
 FILE_NAME = "map.sqlite3"
 NO_EDIT = 0  # In `retired_by`: out of use, and no undo brings it back.
 
@@ -66,7 +71,9 @@ class KeyframeStore:
                 self.db.only_read()
             else:
                 raise MapError(self._no_map)
-            self.map_frame = str(self.db.value("SELECT value FROM properties WHERE name = 'frame'"))
+            with self.db.explained("read the frame of"):
+                query = "SELECT value FROM properties WHERE name = 'frame'"
+                self.map_frame = str(self.db.value(query))
             self._cleanup = cleanup.pop_all()
 
     def close(self) -> None:
@@ -93,9 +100,16 @@ class KeyframeStore:
 
     def poses(self) -> tuple[list[int], Array]:
         """The ids of the keyframes in use, and their poses (N, 4, 4)."""
-        rows = self.db.rows(f"SELECT id, pose FROM {_IN_USE} ORDER BY id")
-        with self.db.explained("read"):
-            return [row[0] for row in rows], poses_from(b"".join(row[1] for row in rows))
+        pose = "iif(typeof(pose) = 'blob' AND length(pose) = 128, pose, zeroblob(128))"
+        rows = self.db.rows(f"SELECT id, {pose} FROM {_IN_USE} ORDER BY id")
+        ids = np.array([row[0] for row in rows], int)
+        poses = poses_from(b"".join(row[1] for row in rows))
+        is_sound = are_rigid(poses)
+        if damaged := ids[~is_sound].tolist():
+            _LOG.warning(
+                "In %s, keyframes with a damaged pose are left out: %.80s", self.path, damaged
+            )
+        return ids[is_sound].tolist(), poses[is_sound]
 
     def standings(self) -> dict[int, Standing]:
         """Retired keyframes have one too."""
@@ -141,6 +155,10 @@ class KeyframeStore:
             ) from None
         except OSError as error:
             raise MapError(f"Cannot open the map in {self.folder}: {error}") from error
+        if not is_writable(self.path):
+            raise MapError(
+                f"The map in {self.folder} is read-only. Allow writing, or use mode detect."
+            )
 
     def _prepare(self, map_frame: str) -> None:
         with self.db.transaction():

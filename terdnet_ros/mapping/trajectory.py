@@ -15,6 +15,7 @@ _KEPT_SAMPLES = 6000
 _HOLD = NANOSECONDS // 20
 _REWIND = NANOSECONDS
 _JUMP_METRES = 1.0
+_FURTHEST = 1e8  # Metres from the origin. Earth-centred and UTM coordinates are well within.
 
 
 class Sample(NamedTuple):
@@ -27,6 +28,8 @@ class Sample(NamedTuple):
     def rotation(self) -> Rotation:
         if not np.isfinite([*self.position, *self.quaternion]).all():
             raise NoPoseError("holds NaN or infinity")
+        if max(map(abs, self.position)) > _FURTHEST:
+            raise NoPoseError(f"is over {_FURTHEST / 1000:,.0f} km long")
         if not 1e-6 < max(map(abs, self.quaternion)) < 1e6:
             raise NoPoseError("has a zero or huge quaternion")
         return Rotation.from_quat(self.quaternion)
@@ -39,6 +42,13 @@ def pose_matrix(position: Array, rotation: Rotation) -> Array:
     matrix = np.eye(4)
     matrix[:3, :3], matrix[:3, 3] = rotation.as_matrix(), position
     return matrix
+
+
+def are_rigid(poses: Array) -> Array:
+    """Of (N, 4, 4) poses. Loosely, since their rotations may have been rounded."""
+    with np.errstate(all="ignore"):
+        lengths = np.einsum("nij,nij->nj", poses[:, :3, :3], poses[:, :3, :3])
+        return np.all((np.abs(lengths - 1) < 0.1) & (np.abs(poses[:, :3, 3]) <= _FURTHEST), axis=1)
 
 
 class Trajectory:

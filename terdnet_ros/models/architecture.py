@@ -5,8 +5,6 @@ from typing import Annotated, Any, Literal
 from pydantic import (
     Discriminator,
     Field,
-    NonNegativeInt,
-    PositiveInt,
     Tag,
     model_validator,
 )
@@ -14,6 +12,9 @@ from pydantic import (
 from terdnet_ros.config import Settings
 
 Scope = Literal[1, 3, 5, 7]
+# A network is built before its file's tensors are checked, so its size has to be bounded.
+_WIDEST = 2048
+Width = Annotated[int, Field(gt=0, le=_WIDEST)]
 
 
 class Architecture(Settings):
@@ -22,15 +23,15 @@ class Architecture(Settings):
     network: Literal["terdnet"] = "terdnet"
     encoder: str = "sam-b"
     tuning: Literal["frozen", "lora", "vpt", "full"] = "frozen"
-    tuning_size: PositiveInt = 8  # LoRA's rank, or the prompts of each block.
+    tuning_size: Width = 8  # LoRA's rank, or the prompts of each block.
     fusion: Literal["both", "features", "local", "global"] = "both"
-    radius: PositiveInt = 4
-    projected: PositiveInt = 64
-    fused: PositiveInt = 512
+    radius: int = Field(4, gt=0, le=16)
+    projected: Width = 64
+    fused: Width = 512
     gru: Literal["three_gate", "basic", "none"] = "three_gate"
-    hidden: PositiveInt = 128
-    iterations: PositiveInt = 5
-    upsampler: tuple[PositiveInt, PositiveInt, PositiveInt, PositiveInt] = (512, 256, 128, 64)
+    hidden: Width = 128
+    iterations: int = Field(5, gt=0, le=100)
+    upsampler: tuple[Width, Width, Width, Width] = (512, 256, 128, 64)
 
     # In the authors' code, though not in their paper.
     rectified_correlation: bool = False
@@ -40,8 +41,8 @@ class Architecture(Settings):
     normalise_features: bool = False
     absolute_difference: bool = False
     correlation_peaks: bool = False
-    kept_channels: NonNegativeInt = 0
-    refiner: NonNegativeInt = 0
+    kept_channels: int = Field(0, ge=0, le=_WIDEST)
+    refiner: int = Field(0, ge=0, le=_WIDEST)
 
     @model_validator(mode="after")
     def _options_fit_together(self) -> "Architecture":

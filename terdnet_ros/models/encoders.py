@@ -15,22 +15,18 @@ from torch.nn import functional as F
 
 from terdnet_ros.errors import ModelError
 from terdnet_ros.models.fusion import LEVELS
-from terdnet_ros.models.hub import weights_of
+from terdnet_ros.models.hub import SOURCES, weights_of
 from terdnet_ros.models.sam import SAM_SIZES, SamEncoder, stock_vit
 from terdnet_ros.models.sam_weights import pretrained_vit
 from terdnet_ros.models.spec import MAX_WORKING_SIDE
 
-_DINOV2_S = "vit_small_patch14_reg4_dinov2.lvd142m"
-# timm's name, how timm is to build it, and how many of its blocks run.
-TIMM_VITS: dict[str, tuple[str, dict[str, Any], int]] = {
-    "dinov2-s": (_DINOV2_S, {}, 12),
+# How timm is to build it, and how many of its blocks run.
+TIMM_VITS: dict[str, tuple[dict[str, Any], int]] = {
     # Early blocks compare places as well as late ones. 592 px keeps all 37 x 37 positions.
-    "dinov2-s-half": (_DINOV2_S, {"patch_size": 16, "img_size": 592}, 6),
-    "dinov2-b": ("vit_base_patch14_dinov2.lvd142m", {}, 12),
-    "mae-b": ("vit_base_patch16_224.mae", {}, 12),
-    "vit-b": ("vit_base_patch16_384.augreg_in21k_ft_in1k", {}, 12),
+    "dinov2-s-half": ({"patch_size": 16, "img_size": 592}, 6),
+    **{name: ({}, 12) for name in ("dinov2-s", "dinov2-b", "mae-b", "vit-b")},
 }
-RESNETS = {"resnet18": "resnet18.tv_in1k", "resnet50": "resnet50.tv_in1k"}
+RESNETS = ("resnet18", "resnet50")
 ENCODERS = (*SAM_SIZES, *TIMM_VITS, *RESNETS)
 
 
@@ -115,22 +111,23 @@ def make_encoder(name: str, weights: Path | None = None, *, pretrained: bool = T
         return ResNetEncoder(stages).eval()
     if name not in TIMM_VITS:
         raise ModelError(f"Unknown encoder '{name}'. Choose from: {', '.join(ENCODERS)}.")
-    model, options, blocks = TIMM_VITS[name]
-    return TimmEncoder(_from_timm(model, weights, pretrained, **options), blocks).eval()
+    options, blocks = TIMM_VITS[name]
+    return TimmEncoder(_from_timm(name, weights, pretrained, **options), blocks).eval()
 
 
 def resnet_stages(name: str, weights: Path | None, *, pretrained: bool, **options: Any) -> Any:
     """A network that gives the outputs of its four stages."""
     stages = {"features_only": True, "out_indices": (1, 2, 3, 4)}
-    return _from_timm(RESNETS[name], weights, pretrained, **stages, **options)
+    return _from_timm(name, weights, pretrained, **stages, **options)
 
 
-def _from_timm(model: str, weights: Path | None, pretrained: bool, **options: Any) -> Any:
+def _from_timm(name: str, weights: Path | None, pretrained: bool, **options: Any) -> Any:
     import timm  # Slow to import, and the default model does not need it.
 
+    model = SOURCES[name].repository.removeprefix("timm/")
     if not pretrained:
         return timm.create_model(model, **options)
-    weights = weights or weights_of(f"timm/{model}")
+    weights = weights or weights_of(name)
     try:
         source = {"file": str(weights), "custom_load": False}
         return timm.create_model(model, pretrained=True, pretrained_cfg_overlay=source, **options)

@@ -13,8 +13,6 @@ from terdnet_ros.errors import ModelError
 from terdnet_ros.models.hub import weights_of
 from terdnet_ros.models.sam import stock_vit
 
-_PUBLISHED_AS = {"sam-b": "base", "sam-l": "large", "sam-h": "huge"}
-
 # From the names on Hugging Face to SAM's own, applied in this order.
 _RENAMES = {
     "vision_encoder.": "image_encoder.",
@@ -30,7 +28,7 @@ _RENAMES = {
 
 def pretrained_vit(name: str, path: Path | None = None) -> ImageEncoderViT:
     """Stock SAM from a Hugging Face file or SAM's own `.pth`; downloaded without a path."""
-    path = path or weights_of(f"facebook/sam-vit-{_PUBLISHED_AS[name]}")
+    path = path or weights_of(name)
     with torch.device("meta"):
         vit = stock_vit(name)
     try:

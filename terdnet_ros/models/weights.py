@@ -8,6 +8,7 @@ from safetensors.torch import load_file, save
 from torch import Tensor
 
 from terdnet_ros.errors import ModelError
+from terdnet_ros.files import replacing
 from terdnet_ros.models.building import build, learnt_tensors
 from terdnet_ros.models.network import Network
 from terdnet_ros.models.spec import ModelSpec
@@ -24,9 +25,8 @@ def save_weights(
         for name, tensor in tensors.items()
     }
     metadata = {"terdnet_format": str(FORMAT_VERSION), "spec": spec.model_dump_json()}
-    partial = path.with_name(path.name + ".partial")
-    partial.write_bytes(save(stored, metadata))
-    partial.replace(path)
+    with replacing(path) as file:
+        file.write(save(stored, metadata))
 
 
 def load_model(name_or_file: str, encoder_weights: Path | None = None) -> Network:

@@ -19,6 +19,7 @@ from terdnet_ros.mapping.recorder import Recorder
 from terdnet_ros.patrol import find_keyframes
 from terdnet_ros.robustness.settings import RobustnessConfig
 from terdnet_ros.sources.bag import Bag
+from terdnet_ros.sources.bag_files import is_bag_folder
 from terdnet_ros.sources.bag_frames import bag_frames
 from terdnet_ros.sources.bag_topics import given_topic, with_topics_of
 from terdnet_ros.sources.datasets import for_scoring, labelled_sets
@@ -47,19 +48,20 @@ def load_cases(config: RobustnessConfig) -> Iterator[Case]:
         raise InputError("Give the bag that belongs to this map as dataset.")
     if not path.exists():
         raise InputError(f"There is no bag or folder of pairs at {path}.")
-    is_bag = path.is_file() or (path / "metadata.yaml").exists()
+    is_bag = path.is_file() or is_bag_folder(path)
     if config.map_path and not is_bag:
         raise InputError(f"{path} is not a bag, so it cannot be tested against a map.")
-    cases = _of_bag(path, config) if is_bag else _of_pairs(path, config.cases)
+    cases = _of_bag(path, config) if is_bag else _of_pairs(path, config)
     # Reading the first now refuses bad input before a model is loaded or a result is replaced.
     return chain([next(cases)], cases)
 
 
-def _of_pairs(root: Path, count: int) -> Iterator[Case]:
-    sets = for_scoring(labelled_sets(root, need_masks=False), None, None)
+def _of_pairs(root: Path, config: RobustnessConfig) -> Iterator[Case]:
+    found = labelled_sets(root, need_masks=False, polarity=config.polarity or None)
+    sets = for_scoring(found, None, None)
     pairs = [(name, pair) for name, in_set in sets.items() for pair in in_set]
     changed = [(name, pair) for name, pair in pairs if pair.masks and pair.truth().any()]
-    for name, pair in _spread(changed or pairs, count or len(pairs)):
+    for name, pair in _spread(changed or pairs, config.cases or len(pairs)):
         t0, t1 = (Frame(0, read_rgb(path), np.eye(4)) for path in (pair.t0, pair.t1))
         size = size_of(t1.image)
         truth, ignore = (pair.truth(size), pair.ignored(size)) if changed else (None, None)

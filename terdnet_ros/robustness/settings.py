@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
@@ -26,6 +26,9 @@ class RobustnessConfig(Config):
         None, description="The bag's map, which is only read. Empty: the bag's own first lap."
     )
     truth: str = Field("", description="The bag's topic of true masks. Empty: the simulator's.")
+    polarity: Literal["", "white", "black"] = Field(
+        "", description="What marks change, if the masks leave that in doubt."
+    )
     pixels: Magnitudes = Field((50, 100), min_length=1, description="Magnitudes, of 1024.")
     cases: int = Field(
         0, ge=0, description="How many to test, evenly spread. 0: all pairs, or 8 frames of a bag."

@@ -18,8 +18,8 @@ class DepthJoin:
         self._synchroniser = message_filters.ApproximateTimeSynchronizer(
             [self._colour, self._depth], _QUEUE, DEPTH_SLOP
         )
-        self._synchroniser.registerCallback(callback)
-        self._newest = 0
+        self._synchroniser.registerCallback(self._join)
+        self._callback, self._newest, self.joined = callback, 0, 0
 
     def add_colour(self, image: Message) -> None:
         stamp = stamp_of(image)
@@ -33,3 +33,7 @@ class DepthJoin:
 
     def add_depth(self, depth: Message) -> None:
         self._depth.signalMessage(depth)
+
+    def _join(self, image: Message, depth: Message) -> None:
+        self.joined += 1
+        self._callback(image, depth)

@@ -8,6 +8,7 @@ from threading import Lock
 from typing import Any
 
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
+from rclpy.duration import Duration
 from rclpy.node import Node
 
 from terdnet_ros.frames import Result, Status
@@ -62,3 +63,5 @@ class Diagnostics:
         report = DiagnosticArray(status=[status])
         report.header.stamp = self._node.get_clock().now().to_msg()
         self._publisher.publish(report)
+        if failure:  # The node may be about to exit.
+            self._publisher.wait_for_all_acked(Duration(seconds=0.5))

@@ -15,7 +15,7 @@ from terdnet_ros.config import InputConfig
 from terdnet_ros.ros.depth_join import DepthJoin
 from terdnet_ros.ros.subscription import MatchedSubscription
 from terdnet_ros.sources.assembler import FrameAssembler
-from terdnet_ros.sources.messages import Message, camera_info_beside
+from terdnet_ros.sources.messages import DEPTH_SLOP, Message, camera_info_beside
 
 _MATCHING_PERIOD = 0.1
 _CHECKING_PERIOD = 3.0
@@ -23,6 +23,10 @@ _PATIENCE = 6.0
 _POSE_QUEUE = 100
 _IMAGES = (Image, CompressedImage)
 _POSES = (Odometry, PoseStamped, PoseWithCovarianceStamped)
+LOSS_CURE = (
+    "Start the camera driver with FASTRTPS_DEFAULT_PROFILES_FILE set to this package's "
+    "config/fastdds_large_images.xml."
+)
 
 
 class Inputs:
@@ -39,8 +43,9 @@ class Inputs:
         subscribe = partial(MatchedSubscription, node)
         self._required: list[MatchedSubscription] = []
         take_image: Callable[[Message], None] = on_image
+        self._join: DepthJoin | None = None
         if config.depth_topic:
-            join = DepthJoin(on_image)
+            join = self._join = DepthJoin(on_image)
             take_image = join.add_colour
             self._required.append(subscribe(config.depth_topic, _IMAGES, join.add_depth, 2))
         if config.pose_topic:
@@ -65,8 +70,25 @@ class Inputs:
             node.create_timer(_MATCHING_PERIOD, self._match_publishers, clock=Clock()),
             node.create_timer(_CHECKING_PERIOD, self._check, clock=Clock()),
         ]
-        self.problems: list[str] = []  # What was wrong at the last check.
+        self._problems: list[str] = []  # What was wrong at the last check.
+        self._silent: dict[MatchedSubscription, str] = {}
         self._checked = dict.fromkeys((*self._required, self._info), 0)
+        self._joined = 0
+
+    @property
+    def problems(self) -> list[str]:
+        still_silent = [text for s, text in self._silent.items() if s.received == self._checked[s]]
+        return still_silent + self._problems
+
+    def problems_so_far(self) -> list[str]:
+        """Without patience for a topic that has never sent anything."""
+        never = {s: self._silence(s) for s in self._required if not s.received}
+        return [*never.values(), *self._problems]
+
+    @property
+    def without_depth(self) -> int:
+        """Images that were given up, or still wait, for want of their depth."""
+        return self.image.received - self._join.joined if self._join else 0
 
     def close(self) -> None:
         for timer in self._timers:
@@ -79,18 +101,25 @@ class Inputs:
         new = {s: s.received - before for s, before in self._checked.items()}
         self._checked = {s: s.received for s in self._checked}
         # A publisher that is there may have only just started, or be slow.
-        problems = [
-            self._silence(s)
+        self._silent = {
+            s: self._silence(s)
             for s in self._required
             if not new[s] and (s.silence > _PATIENCE or not self._node.count_publishers(s.topic))
-        ]
+        }
+        problems = []
+        if self._join:
+            if self._join.joined == self._joined and min(new[s] for s in self._required) > 1:
+                problems.append(
+                    f"Images and depth arrive, but never stamped within {DEPTH_SLOP * 1000:.0f} ms "
+                    "of each other. Synchronise them in the camera's driver, or unset depth_topic."
+                )
+            self._joined = self._join.joined
         if new[self._info] >= 10 and new[self.image] < new[self._info] / 3:
             problems.append(
                 f"Far fewer images arrive on {self.image.topic} than CameraInfo messages: DDS is "
-                "probably losing them. Start the camera driver with FASTRTPS_DEFAULT_PROFILES_FILE "
-                "set to this package's config/fastdds_large_images.xml."
+                f"probably losing them. {LOSS_CURE}"
             )
-        self.problems = problems
+        self._problems = problems
 
     def _match_publishers(self) -> None:
         # Images come last, so that the first one finds its pose and calibration.

@@ -11,7 +11,8 @@ from launch.actions import DeclareLaunchArgument, Shutdown
 from launch_ros.actions import Node
 from launch_ros.parameter_descriptions import ParameterValue
 
-from terdnet_ros.config import Settings, read_settings
+from terdnet_ros.config import Settings
+from terdnet_ros.settings_file import read_settings
 
 SHARE = Path(get_package_share_directory("terdnet_ros"))
 RVIZ = DeclareLaunchArgument("rviz", default_value="false", description="Also start RViz.")
@@ -41,7 +42,7 @@ def given_settings(
     """The values in params_file, overridden by the arguments."""
     arguments, file = context.launch_configurations, params_file(context)
     # Read here, because ROS silently skips a file that is missing or names another node.
-    values = read_settings(file) if file else {}
+    values = read_settings(file, arguments["namespace"]) if file else {}
     values = {name: value for name, value in values.items() if name not in not_from_file}
     return values | {name: arguments[name] for name in names if arguments[name] != _UNSET}
 

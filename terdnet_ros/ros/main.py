@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from terdnet_ros.errors import TerdnetError
+from terdnet_ros.errors import TerdnetError, exiting_with_a_message
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
@@ -66,8 +66,6 @@ def _run_to_its_end(node: Any) -> None:
         node.run()
     except KeyboardInterrupt:
         raise TerdnetError("Interrupted; there is no result.") from None
-    except OSError as error:
-        raise TerdnetError(str(error)) from error
     finally:
         node.destroy_node()
 
@@ -82,12 +80,13 @@ def _running(name: str) -> Iterator[None]:
     except ImportError:
         sys.exit(f"{name}: ROS 2 was not found. Source it first, or run `make setup`.")
     # rclpy's own handler would shut the context down under the frame being published.
-    rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
     try:
-        with suppress(KeyboardInterrupt):
+        rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
+    except RuntimeError as error:  # Such as a parameter file that it cannot parse.
+        sys.exit(f"{name}: ROS could not start: {error}")
+    try:
+        with suppress(KeyboardInterrupt), exiting_with_a_message(name):
             yield
-    except TerdnetError as error:
-        sys.exit(f"{name}: {error}")
     finally:
         _on_stop_signals(signal.SIG_IGN)
         rclpy.shutdown()

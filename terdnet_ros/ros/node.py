@@ -10,6 +10,7 @@ from rclpy.lifecycle import LifecycleNode, TransitionCallbackReturn
 
 from terdnet_ros.config import TUNABLE, Config, default_map_path
 from terdnet_ros.errors import InputError
+from terdnet_ros.ros.confinement import check_paths
 from terdnet_ros.ros.diagnostics import Diagnostics
 from terdnet_ros.ros.outputs import Outputs
 from terdnet_ros.ros.parameters import Parameters
@@ -95,6 +96,7 @@ class ScdNode(LifecycleNode):
 
     def _take_on(self, config: Config, names: set[str]) -> None:
         if not self.pipeline:
+            check_paths(config, self._settings.config)
             return
         if fixed := sorted(names - set(TUNABLE)):
             tunable = ", ".join(TUNABLE)

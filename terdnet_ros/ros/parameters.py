@@ -51,7 +51,7 @@ class Parameters(Generic[ConfigT]):
                 take_on(
                     config, {name for name, value in config.plain().items() if value != old[name]}
                 )
-            except InputError as error:
+            except (InputError, OSError, ValueError) as error:
                 return SetParametersResult(successful=False, reason=str(error))
             self.config = config
             return SetParametersResult(successful=True)

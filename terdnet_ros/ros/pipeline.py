@@ -9,11 +9,13 @@ from threading import Lock
 from rclpy.node import Node
 
 from terdnet_ros.config import Config
+from terdnet_ros.errors import explained
 from terdnet_ros.frames import NANOSECONDS, Frame, Result
 from terdnet_ros.patrol import Patrol
 from terdnet_ros.ros.diagnostics import Diagnostics
 from terdnet_ros.ros.inputs import Inputs
 from terdnet_ros.ros.outputs import Outputs
+from terdnet_ros.ros.watchdog import Watchdog
 from terdnet_ros.ros.worker import NewestWins
 from terdnet_ros.sources.assembler import FrameAssembler
 from terdnet_ros.sources.messages import Message, stamp_of
@@ -41,7 +43,7 @@ class Pipeline:
         self.is_active, self.is_paused = False, config.paused
         # Each hears of the frames that arrive while it is listed, even in a pause.
         self.listeners: list[Listener] = []
-        self.worker = NewestWins()
+        self.worker, self._watchdog = NewestWins(), Watchdog(config.frame_timeout)
         self._skipped, self._last_stamp = 0, 0
         self._warned: dict[str, float] = {}
 
@@ -62,11 +64,15 @@ class Pipeline:
             "received": self._inputs.image.received,
             "skipped": self._skipped,
             "superseded": self.worker.superseded,
+            "without depth": self._inputs.without_depth,
             "keyframes": len(patrol.map),
             "open events": len(patrol.tracker.tracks),
         }
+        if alarm := self._watchdog.alarm:
+            self._warn("watchdog", alarm)
+        error = self.worker.error
         self._diagnostics.publish(
-            values, problems, repr(self.worker.error) if self.worker.error else ""
+            values, problems, explained(error) or repr(error) if error else alarm
         )
         if self.is_active:
             self._outputs.publish_state(patrol)
@@ -87,7 +93,7 @@ class Pipeline:
     ) -> None:
         self._assembler.wait_for_pose(image)
         frame = self._assembler.assemble(image, depth)
-        with self.busy:
+        with self.busy, self._watchdog.watching():
             result = self.patrol.process(frame) if isinstance(frame, Frame) else frame
         latency = time.monotonic() - arrival
         self._outputs.publish(image.header, result, latency, self.patrol.config.map_frame)

@@ -13,6 +13,7 @@ from terdnet_ros.frames import State
 from terdnet_ros.mapping.store import KeyframeStore
 from terdnet_ros.mapping.zones import Box, rectangle_mask
 from terdnet_ros.ros.check import CheckService
+from terdnet_ros.ros.confinement import check_paths
 from terdnet_ros.ros.outputs import as_event
 from terdnet_ros.ros.pipeline import Pipeline
 from terdnet_ros.srv import Accept, Ignore, ListEvents, LoadMap, Prune
@@ -49,7 +50,7 @@ class Services:
         try:
             with self._pipeline.busy:
                 response.message, response.success = action(request), True
-        except (TerdnetError, OSError) as error:
+        except (TerdnetError, OSError, ValueError) as error:
             response.message = str(error)
         return response
 
@@ -90,6 +91,7 @@ class Services:
             if path != old.map_path:
                 changes |= {"map_path": path, "events_path": ""}
         config = validated(Config, old.plain() | changes)
+        check_paths(config, old)
         if not request.create:
             KeyframeStore(config.map_path).close()
         self._patrol.switch_to(config)

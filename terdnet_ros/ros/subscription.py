@@ -36,6 +36,7 @@ class MatchedSubscription:
         self.received, self._heard = 0, time.monotonic()
         self._subscription: Subscription | None = None
         self._terms: tuple[Any, ...] = ()
+        self.is_reliable = False
 
     @property
     def silence(self) -> float:
@@ -55,6 +56,7 @@ class MatchedSubscription:
         if (kind, reliable, latched) == self._terms:
             return
         self._terms, self._heard = (kind, reliable, latched), time.monotonic()
+        self.is_reliable = reliable
         self.close()
         qos = QoSProfile(
             depth=self._depth,

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import shutil
 from collections.abc import Sequence
 from contextlib import suppress
@@ -17,6 +18,7 @@ from platformdirs import user_cache_path
 from terdnet_ros.frames import Array
 
 _LOG = logging.getLogger(__name__)
+_ENTRY = re.compile(r"[0-9a-f]{32}(\.npz|-int8|-float32)|\.partial_\w{8}")
 _LEFT_FREE = 1e9  # Bytes. The map may be on the same disk.
 
 
@@ -50,7 +52,7 @@ def write_arrays(path: Path, arrays: Sequence[Array]) -> None:
 
 def has_room(folder: Path) -> bool:
     with suppress(OSError):
-        folder.mkdir(mode=0o700, exist_ok=True)  # A purge removes one.
+        folder.mkdir(mode=0o700, exist_ok=True)  # It may be deleted at any time.
         return shutil.disk_usage(folder).free > _LEFT_FREE
     return False
 
@@ -59,12 +61,18 @@ def mark_used(entry: Path, kept: int) -> None:
     """Removes all but that many of the last used files or folders beside it."""
     with suppress(OSError):
         os.utime(entry)
-        for unused in sorted(entry.parent.iterdir(), key=os.path.getmtime)[:-kept]:
+        for unused in sorted(entries_of(entry.parent), key=os.path.getmtime)[:-kept]:
             shutil.rmtree(unused) if unused.is_dir() else unused.unlink()
 
 
 def forget_features() -> None:
-    shutil.rmtree(_root() / "features", ignore_errors=True)
+    for path in entries_of(_root() / "features"):
+        path.unlink(missing_ok=True)
+
+
+def entries_of(folder: Path) -> list[Path]:
+    """Each is named by a hash. TERDNET_CACHE may be a folder that holds the user's files too."""
+    return [path for path in folder.glob("*") if _ENTRY.fullmatch(path.name)]
 
 
 def _root() -> Path:

@@ -10,7 +10,7 @@ import onnx
 import torch
 from torch import Tensor, nn
 
-from terdnet_ros.errors import TerdnetError
+from terdnet_ros.errors import explained
 from terdnet_ros.models.network import Network
 from terdnet_ros.models.weights import load_model
 from terdnet_ros.runtime.exported import (
@@ -94,6 +94,6 @@ def main() -> None:
     try:
         model = load_model(name, Path(weights) if weights else None)
         export(model, Path(folder), fingerprint, int8=precision == "int8")
-    except (TerdnetError, OSError) as error:
-        print(error)
+    except Exception as error:
+        print(explained(error) or f"Compiling failed: {error!r:.300}")
         sys.exit(1)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from terdnet_ros.frames import Array
-from terdnet_ros.runtime.cache import cache_folder, has_room, read_arrays, write_arrays
+from terdnet_ros.runtime.cache import cache_folder, entries_of, has_room, read_arrays, write_arrays
 from terdnet_ros.runtime.engine import Encoded, Engine
 
 _AFTER_EVICTION = 0.9
@@ -54,7 +54,7 @@ class FeatureCache:
 
     def _evict(self, folder: Path) -> int:
         """At random: on a loop longer than the cache, the oldest is always the next one needed."""
-        sizes = {path: _size_of(path) for path in folder.glob("*")}
+        sizes = {path: _size_of(path) for path in entries_of(folder)}
         total = sum(sizes.values())
         if total > self.limit:
             for path in random.sample(list(sizes), len(sizes)):

@@ -84,7 +84,7 @@ def _onnx_gpu(config: ModelConfig) -> int | None:
 
 def _gpu(config: ModelConfig) -> int | None:
     """Its index. torch is asked only where there is a driver."""
-    if config.device == "cpu" or (config.device == "auto" and not _has_driver()):
+    if config.device == "cpu" or (config.device == "auto" and not has_cuda_driver()):
         return None
     from terdnet_ros.runtime.devices import choose_device
 
@@ -92,7 +92,7 @@ def _gpu(config: ModelConfig) -> int | None:
     return device.index or 0 if device.type == "cuda" else None
 
 
-def _has_driver() -> bool:
+def has_cuda_driver() -> bool:
     try:
         ctypes.CDLL("libcuda.so.1")
     except OSError:

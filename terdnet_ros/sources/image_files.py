@@ -1,14 +1,19 @@
 """Image files, and folders of them."""
 
+from io import BytesIO
 from pathlib import Path
 
 import cv2
 import numpy as np
+from PIL import Image
 
 from terdnet_ros.errors import InputError
-from terdnet_ros.frames import Array
+from terdnet_ros.frames import MAX_MEGAPIXELS, Array, check_size
 
 _SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp", ".ppm", ".pgm"}
+_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "PPM")
+_END_OF_JPEG = b"\xff\xd9"
+_LARGEST_FILE = 8 * MAX_MEGAPIXELS * 1e6  # Bytes: 16-bit RGBA, not compressed.
 
 
 def find_images(folder: Path, pattern: str = "*") -> list[Path]:
@@ -22,12 +27,25 @@ def find_images(folder: Path, pattern: str = "*") -> list[Path]:
 def decode(data: Array, flags: int) -> Array:
     """JPEG, PNG and the like, in OpenCV's channel order."""
     try:
+        _check_header(data.tobytes())
         image = cv2.imdecode(data, flags)
-    except cv2.error:
+    except Image.DecompressionBombError:
+        raise InputError(f"the image is over the limit of {MAX_MEGAPIXELS} megapixels") from None
+    except (OSError, ValueError, cv2.error):
         image = None
     if image is None:
         raise InputError("the data is cut off, or is not an image")
     return image
+
+
+def _check_header(data: bytes) -> None:
+    """A small file can hold a huge image, so its size is read before it is decoded."""
+    file = BytesIO(data)
+    header = Image.open(file, formats=_FORMATS)
+    check_size(*header.size)
+    # The OpenCV of Ubuntu 22.04 and 24.04 would fill in the missing rows with grey.
+    if header.format in ("JPEG", "MPO") and data.rfind(_END_OF_JPEG) < file.tell():
+        raise InputError("the JPEG is cut off")
 
 
 def decode_rgb(data: Array) -> Array:
@@ -48,6 +66,8 @@ def to_8_bits(image: Array) -> Array:
 def read_rgb(path: Path) -> Array:
     """uint8 RGB (H, W, 3), turned upright, whatever the file holds."""
     try:
+        if path.stat().st_size > _LARGEST_FILE:
+            raise InputError(f"it is too large for an image of {MAX_MEGAPIXELS} megapixels")
         return decode_rgb(np.fromfile(path, np.uint8))
     except (OSError, InputError) as error:
         raise InputError(f"Cannot read {path}: {error}") from error

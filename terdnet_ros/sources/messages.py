@@ -9,7 +9,7 @@ from rosbags.image import ImageError, image_to_cvimage
 from rosbags.image.image import convert_color, to_cvtype
 
 from terdnet_ros.errors import InputError
-from terdnet_ros.frames import NANOSECONDS, Array, Camera
+from terdnet_ros.frames import NANOSECONDS, Array, Camera, check_size
 from terdnet_ros.mapping.trajectory import Sample
 from terdnet_ros.sources.image_files import decode, decode_rgb, to_8_bits
 
@@ -66,16 +66,17 @@ def is_rectified(image_topic: str) -> bool:
 
 
 def camera_of(info: Message, *, rectified: bool = False) -> Camera | None:
-    """None for an uncalibrated camera. ROS 1 spells the matrices in capitals."""
-    k, p, distortion = (info.k, info.p, info.d) if hasattr(info, "k") else (info.K, info.P, info.D)
-    K, model = np.array(k, float).reshape(3, 3), info.distortion_model
+    """None for an uncalibrated camera."""
+    K, p, roi = np.array(info.k, float).reshape(3, 3), info.p, info.roi
+    model, distortion, size = info.distortion_model, info.d, (info.width, info.height)
     if rectified:
         K, model, distortion = np.array(p, float).reshape(3, 4)[:, :3] if p[0] else K, "", ()
-    if not np.isfinite(distortion).all():
+    if roi.width and roi.height:  # The images are this part of the calibrated one.
+        K[:2, 2] -= roi.x_offset, roi.y_offset
+        size = roi.width, roi.height
+    if not (np.isfinite([*K.ravel(), *distortion]).all() and min(*K.diagonal(), *size) > 0):
         return None
-    if not (np.isfinite(K).all() and min(K[0, 0], K[1, 1], K[2, 2], info.width, info.height) > 0):
-        return None
-    return Camera(info.width, info.height, K, model, tuple(map(float, distortion)))
+    return Camera(*size, K, model, tuple(map(float, distortion)))
 
 
 def is_depth(image: Message) -> bool:
@@ -113,6 +114,7 @@ def _raw_pixels(image: Message) -> Array:
     step = image.step or row
     if not row or not image.height:
         raise InputError(f"the image is {image.width}x{image.height}")
+    check_size(image.width, image.height)
     if step < row or data.size < step * image.height:
         raise InputError(
             f"{data.size} bytes with step {step} are too few for "

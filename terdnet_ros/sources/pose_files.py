@@ -1,6 +1,7 @@
 """Text files of poses in TUM's or KITTI's format, and of intrinsics."""
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -13,12 +14,15 @@ from terdnet_ros.mapping.trajectory import Sample
 _TUM, _KITTI, _KITTI_WITH_LAST_ROW = 8, 12, 16
 _KITTI_PERIOD = NANOSECONDS // 10
 _LATEST = 9e9  # Seconds that a 64-bit count of nanoseconds holds.
+_HEADING = re.compile(r"(?:q|quat\w*|orientation|rotation)[._]?([xyzw])\b", re.IGNORECASE)
 
 
 def read_poses(path: Path) -> tuple[list[Sample], bool]:
     """The camera's poses, and whether the file gave their times. KITTI's are put at 10 Hz."""
     table = read_numbers(path)
     if table.shape[1] == _TUM:
+        if _quaternion_order(path) == "wxyz":
+            table[:, 4:] = np.roll(table[:, 4:], -1, axis=1)
         if not np.all(np.abs(table[:, 0]) < _LATEST):
             raise InputError(f"In {path}, the first number of a line must be a time in seconds.")
         return [
@@ -61,13 +65,13 @@ def as_stamp(seconds: float) -> int:
 
 
 def read_numbers(path: Path) -> Array:
-    try:
-        lines = path.read_text("utf-8-sig").splitlines()
-    except (OSError, UnicodeError) as error:
-        raise InputError(f"Cannot read {path} as UTF-8 text: {error}") from error
     rows: list[list[float]] = []
-    for number, line in enumerate(lines, start=1):
-        if words := re.findall(r"[^\s,]+", re.sub(r"^\w+:|#.*", "", line)):
+    for number, line in enumerate(_lines(path), start=1):
+        if not rows and _HEADING.search(line):
+            continue
+        if ";" in line:  # From a spreadsheet whose decimal mark may be the comma.
+            line = re.sub(r"(?<=\d),(?=\d)", ".", line)
+        if words := re.findall(r'[^\s,;"]+', re.sub(r"^\w+:|#.*", "", line)):
             try:
                 rows.append([float(word) for word in words])
             except ValueError as error:
@@ -81,3 +85,16 @@ def read_numbers(path: Path) -> Array:
     if not rows:
         raise InputError(f"{path} holds no numbers.")
     return np.array(rows)
+
+
+def _quaternion_order(path: Path) -> str:
+    """As a heading or a comment gives it."""
+    return "".join(next(filter(None, map(_HEADING.findall, _lines(path))), [])).lower()
+
+
+def _lines(path: Path) -> Iterator[str]:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            yield from file
+    except (OSError, UnicodeError) as error:
+        raise InputError(f"Cannot read {path} as UTF-8 text: {error}") from error

@@ -9,6 +9,7 @@ from terdnet_ros.config import Config
 from terdnet_ros.errors import InputError
 from terdnet_ros.frames import Frame, Result
 from terdnet_ros.sources.bag import Bag
+from terdnet_ros.sources.bag_files import is_bag_folder
 from terdnet_ros.sources.bag_frames import bag_frames
 from terdnet_ros.sources.bag_topics import given_topic, with_topics_of
 from terdnet_ros.sources.image_route import ImageRoute, images_of
@@ -36,7 +37,7 @@ def open_recording(
     intrinsics: Path | None = None,
 ) -> Iterator[Recording]:
     """`span` is in seconds from the start. `truth` names a topic or a folder."""
-    if poses or (not (path / "metadata.yaml").exists() and images_of(path)):
+    if poses or (not is_bag_folder(path) and images_of(path)):
         route = ImageRoute(path, poses, intrinsics, config.max_pose_gap)
         stamps, stems = route.stamps(*span), {stamp: p.stem for stamp, p in route.paths.items()}
         masks = TruthFolder(Path(truth).expanduser(), stems) if truth else None

@@ -1,13 +1,14 @@
 """The state from which a run resumes."""
 
 import logging
-import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from terdnet_ros.errors import InputError
+from terdnet_ros.files import replacing
 from terdnet_ros.models.building import learnt_tensors
 from terdnet_ros.models.network import Network
 from terdnet_ros.models.weights import restore
@@ -28,17 +29,17 @@ class Checkpoint:
 
     def save(self, steps: int) -> None:
         state = {"learnt": learnt_tensors(self.model), "optimiser": self.optimiser.state_dict()}
-        with (partial := self.path.with_suffix(".partial")).open("wb") as file:
+        with replacing(self.path) as file:
             torch.save({**state, "run": self.run, "steps": steps}, file)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(self.path)
 
     def resume(self, team: Team) -> int:
         """The steps that are done. Even with none, all processes then hold the leader's weights."""
         state: dict[str, Any] = {}
         if team.leads and self.path.exists():
-            state = torch.load(self.path, "cpu", weights_only=True)
+            try:
+                state = torch.load(self.path, "cpu", weights_only=True)
+            except Exception as error:  # Damage can fail torch's reader in any way.
+                raise InputError(f"{self.path} is damaged. Delete it to start again.") from error
         if state.get("run") != self.run:
             tensors = learnt_tensors(self.model)
             state = {"steps": 0, "learnt": {name: t.cpu() for name, t in tensors.items()}}

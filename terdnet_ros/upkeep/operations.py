@@ -22,6 +22,7 @@ from terdnet_ros.upkeep.description import megabytes
 def accept(config: Config, event_id: int) -> str:
     """Frames that show the change replace the keyframes near them. The others ignore its box."""
     with _writer(config) as store, closing(EventStore(config.events_file)) as events:
+        events.check_writable()
         track, snapshots = events.open_track(event_id), events.snapshots(event_id)
         standings, poses = store.standings(), [snapshot.frame.pose for snapshot in snapshots]
         replaced = keyframes_showing(track.box, store, poses, config)

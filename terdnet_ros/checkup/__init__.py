@@ -1,0 +1,1 @@
+"""What `terdnet doctor` looks at, but for the live topics."""

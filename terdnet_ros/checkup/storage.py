@@ -1,0 +1,40 @@
+"""Whether the map can be used in the mode that is set. It is only read."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import closing
+
+from terdnet_ros.checkup.finding import Finding
+from terdnet_ros.config import Config
+from terdnet_ros.errors import MapError
+from terdnet_ros.mapping.database import is_writable
+from terdnet_ros.mapping.store import FILE_NAME, KeyframeStore
+
+_LOW = 1e9  # Bytes.
+
+
+def check_map(config: Config) -> Iterator[Finding]:
+    file, records = config.map_path.absolute() / FILE_NAME, config.mode != "detect"
+    existing = next(folder for folder in file.parents if folder.exists())
+    if records and not (is_writable(file) if file.exists() else os.access(existing, os.W_OK)):
+        cure = "Allow writing, or choose another map_path or mode detect."
+        yield Finding("map", "FAILED", f"{existing} is read-only. {cure}")
+    elif records and not file.exists():
+        yield Finding("map", "ok", f"The first drive will be recorded in {config.map_path}.")
+    else:
+        yield _stored(config)
+    if (free := shutil.disk_usage(existing).free) < _LOW:
+        text = f"Only {free / 1e6:.0f} MB are free in {existing}, and a full disk ends the node."
+        yield Finding("map", "warning", f"{text} Free some space.")
+
+
+def _stored(config: Config) -> Finding:
+    try:
+        with closing(KeyframeStore(config.map_path)) as store:
+            count, frame = len(store), store.map_frame
+    except MapError as error:
+        return Finding("map", "FAILED", str(error))
+    if count and frame != config.map_frame:
+        return Finding("map", "FAILED", f"It was recorded in '{frame}'. Set map_frame to that.")
+    return Finding("map", "ok", f"{config.map_path} has {count} keyframes.")

@@ -1,0 +1,106 @@
+"""Listening to a robot as the node would, to say what is wrong with its topics, QoS or TF."""
+
+from collections import deque
+from collections.abc import Iterator
+from importlib import import_module
+
+import numpy as np
+import rclpy
+from rclpy.context import Context
+from rclpy.executors import SingleThreadedExecutor
+from rclpy.impl.logging_severity import LoggingSeverity
+from rclpy.utilities import get_rmw_implementation_identifier
+
+from terdnet_ros.checkup.finding import Finding
+from terdnet_ros.config import Config
+from terdnet_ros.detection.quality import check_usable
+from terdnet_ros.errors import InputError, UnusableImageError
+from terdnet_ros.frames import Frame, Result, Status, size_of
+from terdnet_ros.ros.inputs import LOSS_CURE, Inputs
+from terdnet_ros.ros.waiting import spin_until
+from terdnet_ros.sources.assembler import FrameAssembler
+from terdnet_ros.sources.messages import Message, frame_of
+
+_JUDGED = 30  # The last images. The very last may still lack their poses.
+_UPWARDS = 0.9  # The cosine between a camera's line of sight and the map's z axis.
+
+
+def check_ros() -> Iterator[Finding]:
+    try:
+        bridge = import_module("cv_bridge").CvBridge()
+        bridge.cv2_to_imgmsg(np.zeros((2, 2), np.uint8), "mono8")
+    except Exception as error:  # A build for another NumPy or OpenCV fails in any way.
+        cure = "It needs the NumPy and OpenCV that came with ROS: install with tools/install.py."
+        yield Finding("ROS", "FAILED", f"cv_bridge does not work ({error!r:.200}). {cure}")
+    try:
+        import_module("terdnet_ros.msg")
+    except ImportError:
+        cure = "Run `colcon build`, and source install/setup.bash."
+        yield Finding("ROS", "FAILED", f"This package's messages are missing. {cure}")
+    else:
+        yield Finding("ROS", "ok", f"Messages go by {get_rmw_implementation_identifier()}.")
+
+
+def check_robot(config: Config, seconds: float) -> Iterator[Finding]:
+    context, assembler = Context(), FrameAssembler(config)
+    context.init(args=[])
+    node = rclpy.create_node("doctor", namespace="scd", context=context)
+    node.get_logger().set_level(LoggingSeverity.WARN)
+    heard: deque[tuple[Message, ...]] = deque(maxlen=_JUDGED)
+    try:
+        inputs = Inputs(node, config, assembler, lambda *messages: heard.append(messages))
+        executor = SingleThreadedExecutor(context=context)
+        executor.add_node(node)
+        spin_until(executor, lambda: False, seconds)
+        problems = inputs.problems_so_far()
+    except InputError as error:
+        problems = [str(error)]
+    finally:
+        node.destroy_node()
+        context.shutdown()
+    for problem in problems:
+        yield Finding("QoS" if LOSS_CURE in problem else "topics", "FAILED", problem)
+    if not heard:
+        yield Finding("TF", "skipped", "It is checked at the stamps of images.")
+        return
+    yield Finding("topics", "ok", f"{inputs.image.received} images on {inputs.image.topic}.")
+    if inputs.image.is_reliable:
+        yield Finding("QoS", "ok", "The camera is reliable, and the node matches that.")
+    elif not any(LOSS_CURE in problem for problem in problems):
+        yield Finding("QoS", "ok", f"The camera is best effort. If images go missing: {LOSS_CURE}")
+    frames = (assembler.assemble(*messages) for messages in reversed(heard))
+    newest = next(frames)
+    best = newest if isinstance(newest, Frame) else next(filter(_is_frame, frames), newest)
+    yield from _about(best, frame_of(heard[-1][0]), config)
+
+
+def _is_frame(assembled: Frame | Result) -> bool:
+    return isinstance(assembled, Frame)
+
+
+def _about(frame: Frame | Result, camera: str, config: Config) -> Iterator[Finding]:
+    if isinstance(frame, Result):
+        if frame.status is Status.NO_POSE:
+            cure = "Start localisation, check map_frame, and see that all stamps share one clock."
+            yield Finding("TF", "FAILED", f"No pose: {frame.detail}. {cure}")
+        else:
+            yield Finding("images", "FAILED", f"{frame.detail}. Check the driver's output format.")
+        return
+    try:
+        check_usable(frame.image)
+    except UnusableImageError as error:
+        yield Finding("images", "FAILED", f"Unusable: {error}. Check the lens and the exposure.")
+    else:
+        yield Finding("images", "ok", "{}x{}.".format(*size_of(frame.image)))
+    if frame.camera is None:
+        cure = "Calibrate the camera, or set camera_info_topic."
+        yield Finding("images", "warning", f"A moving camera needs CameraInfo for events. {cure}")
+    if config.depth_topic and frame.depth is None:
+        yield Finding(
+            "images", "warning", "Depth must be registered, 16UC1 or 32FC1, and not JPEG."
+        )
+    if frame.pose[2, 2] > _UPWARDS:
+        cure = "Unless it does, give the images the frame_id of the camera's optical frame."
+        yield Finding("TF", "warning", f"By '{camera}', the camera looks straight up. {cure}")
+    else:
+        yield Finding("TF", "ok", f"'{camera}' has a pose in '{config.map_frame}'.")

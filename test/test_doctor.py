@@ -1,0 +1,116 @@
+"""terdnet doctor, beside a robot that is played over DDS on this host."""
+
+import time
+from contextlib import contextmanager
+from threading import Event, Thread
+
+import pytest
+import rclpy
+from rclpy.context import Context
+from rclpy.qos import qos_profile_sensor_data
+
+from rig import isolate_dds
+from samples import CAMERA, at, pose, raw_image, room
+from stage import UPRIGHT, drive, lap
+from terdnet_ros.checkup import network
+from terdnet_ros.config import Config
+from terdnet_ros.detection.detector import Detector
+from terdnet_ros.models.hub import Source
+from terdnet_ros.ros.bag_player import type_named
+from terdnet_ros.sources.route_bag import (
+    CAMERA_FRAME,
+    CAMERA_INFO,
+    camera_info,
+    serialised,
+    transform,
+)
+
+RAW = "/camera/image_raw"
+# With no weights to load, the robot is looked at sooner.
+ROBOT_ONLY = ("doctor", "--model", "absent", "--seconds")
+
+
+@pytest.fixture(autouse=True)
+def _on_loopback():
+    isolate_dds()
+
+
+@contextmanager
+def robot(parent="map", mount=UPRIGHT, images_every=1, qos=10):
+    messages = {
+        "/tf": transform(at(1), parent, CAMERA_FRAME, mount),
+        CAMERA_INFO: camera_info(at(1), CAMERA),
+        RAW: raw_image(room()[::4, ::4]),
+    }
+    context, stop = Context(), Event()
+    context.init()
+    node = rclpy.create_node("robot", context=context)
+    publishers = {
+        t: node.create_publisher(type_named(m.__msgtype__), t, qos) for t, m in messages.items()
+    }
+
+    def publish():
+        tick = 0
+        while not stop.is_set():
+            for topic, message in messages.items():
+                if topic != RAW or not tick % images_every:
+                    publishers[topic].publish(serialised(message))
+            tick += 1
+            time.sleep(0.05)
+
+    thread = Thread(target=publish)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
+        node.destroy_node()
+        context.shutdown()
+
+
+def test_a_sound_robot_passes(terdnet):
+    Detector(Config(model="terdnet-fast"))  # It may have to be downloaded.
+    with robot():
+        status, printed = terdnet("doctor", "--model", "terdnet-fast", "--seconds", 3)
+    assert status == 0, printed
+    for subject in ("versions", "weights", "map", "ROS", "topics", "QoS", "images", "TF"):
+        assert f"ok      {subject}: " in printed
+    assert "a comparison takes" in printed
+
+
+def test_a_misspelt_topic_and_model_list_those_that_exist(terdnet):
+    with robot():
+        status, printed = terdnet(*ROBOT_ONLY, 3, "--image-topic", "/camera/imgae")
+    assert status == 1
+    assert f"Nothing is arriving on /camera/imgae. Topics of that kind: {RAW}" in printed
+    assert "one of: terdnet-fast, terdnet-sam-b" in printed
+
+
+def test_a_camera_that_loses_images_and_a_missing_localiser_get_their_cures(terdnet):
+    with robot(parent="odom", images_every=8, qos=qos_profile_sensor_data):
+        _, printed = terdnet(*ROBOT_ONLY, 6.5)
+    assert "FAILED  QoS: Far fewer images" in printed
+    assert "fastdds_large_images.xml" in printed
+    assert "FAILED  TF: No pose: TF does not link 'camera_optical' to 'map'" in printed
+
+
+def test_a_frame_that_is_not_optical_is_noticed(terdnet):
+    with robot(mount=pose()):
+        assert "optical frame" in terdnet(*ROBOT_ONLY, 3)[1]
+
+
+def test_a_missing_encoder_is_named_and_not_downloaded(terdnet, monkeypatch):
+    monkeypatch.setattr(Source, "cached", lambda _: None)
+    monkeypatch.setattr(network, "Detector", None)
+    status, printed = terdnet("doctor", "--seconds", 0)
+    assert (status, "give its path as encoder_weights" in printed) == (0, True)
+
+
+def test_a_wrong_device_and_a_map_in_another_frame_fail(terdnet):
+    drive(lap(0)[:1], "map", map_frame="world")
+    weights = ("--encoder-weights", __file__)
+    status, printed = terdnet("doctor", "--seconds", 0, "--device", "cuda:99", *weights)
+    assert status == 1
+    assert "FAILED  device: Device 'cuda:99'" in printed
+    assert "FAILED  map: It was recorded in 'world'" in printed
