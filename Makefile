@@ -22,7 +22,7 @@ lint: setup
 
 .venv/packages.done: setup.cfg tools/requirements.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet -r tools/requirements.txt -e '.[ros,render,train]' --config-settings editable_mode=compat
+	$(BIN)/pip install --quiet --no-compile -r tools/requirements.txt -e '.[ros,render,train]' --config-settings editable_mode=compat
 	touch $@
 
 .venv/messages.done: .venv/packages.done CMakeLists.txt tools/build_messages.sh $(wildcard msg/* srv/* launch/*.py config/* demo/*/* scripts/*)

@@ -12,6 +12,7 @@ from terdnet_ros.config import Config
 from terdnet_ros.detection.detector import Detector
 from terdnet_ros.detection.quality import check_usable
 from terdnet_ros.errors import TerdnetError, UnusableImageError
+from terdnet_ros.events.map_fit import MapFit
 from terdnet_ros.events.store import EventStore
 from terdnet_ros.events.tracker import Tracker
 from terdnet_ros.frames import Frame, Match, Result, Status
@@ -95,15 +96,17 @@ class Patrol:
                 self._comparer = cleanup.enter_context(closing(comparer))
             self._cleanup = cleanup.pop_all()
         self.config, self.coverage = config, Coverage(self.map)
-        self._recorder = Recorder(self.map, config)
+        self._recorder, self._fit = Recorder(self.map, config), MapFit()
 
     def _compare(self, comparer: Comparer, frame: Frame, matches: list[Match]) -> Result:
         self._recorder.end_stretch()
         result, look = comparer.compare(frame, matches)
+        if result.match and result.status is not Status.NO_KEYFRAME:
+            self._fit.add(result.match.keyframe_id, look)
         if look is None:
-            return result
+            return replace(result, detail="; ".join(filter(None, (result.detail, self._fit.doubt))))
         self.coverage.add(look.keyframe_id)
-        if doubt := self._doubt_about(frame):
+        if doubt := self._doubt_about(frame) or self._fit.doubt:
             return replace(result, detail=f"no event can follow: {doubt}")
         if not look.pair.confirmed:
             return replace(result, detail="no event can follow: it does not fit its keyframe")

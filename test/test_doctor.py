@@ -72,7 +72,7 @@ def robot(parent="map", mount=UPRIGHT, images_every=1, qos=10):
 def test_a_sound_robot_passes(terdnet):
     Detector(Config(model="terdnet-fast"))  # It may have to be downloaded.
     with robot():
-        status, printed = terdnet("doctor", "--model", "terdnet-fast", "--seconds", 3)
+        status, printed = terdnet("doctor", "--model", "terdnet-fast")
     assert status == 0, printed
     for subject in ("versions", "weights", "map", "ROS", "topics", "QoS", "images", "TF"):
         assert f"ok      {subject}: " in printed
@@ -81,7 +81,7 @@ def test_a_sound_robot_passes(terdnet):
 
 def test_a_misspelt_topic_and_model_list_those_that_exist(terdnet):
     with robot():
-        status, printed = terdnet(*ROBOT_ONLY, 3, "--image-topic", "/camera/imgae")
+        status, printed = terdnet(*ROBOT_ONLY, 5, "--image-topic", "/camera/imgae")
     assert status == 1
     assert f"Nothing is arriving on /camera/imgae. Topics of that kind: {RAW}" in printed
     assert "one of: terdnet-fast, terdnet-sam-b" in printed
@@ -89,7 +89,7 @@ def test_a_misspelt_topic_and_model_list_those_that_exist(terdnet):
 
 def test_a_camera_that_loses_images_and_a_missing_localiser_get_their_cures(terdnet):
     with robot(parent="odom", images_every=8, qos=qos_profile_sensor_data):
-        _, printed = terdnet(*ROBOT_ONLY, 6.5)
+        _, printed = terdnet(*ROBOT_ONLY, 9.5)
     assert "FAILED  QoS: Far fewer images" in printed
     assert "fastdds_large_images.xml" in printed
     assert "FAILED  TF: No pose: TF does not link 'camera_optical' to 'map'" in printed
@@ -97,7 +97,7 @@ def test_a_camera_that_loses_images_and_a_missing_localiser_get_their_cures(terd
 
 def test_a_frame_that_is_not_optical_is_noticed(terdnet):
     with robot(mount=pose()):
-        assert "optical frame" in terdnet(*ROBOT_ONLY, 3)[1]
+        assert "optical frame" in terdnet(*ROBOT_ONLY, 10)[1]
 
 
 def test_a_missing_encoder_is_named_and_not_downloaded(terdnet, monkeypatch):

@@ -169,7 +169,8 @@ def test_a_map_of_another_site_raises_nothing_and_says_why():
     drive([replace(frame, image=noise(i, (320, 240))) for i, frame in enumerate(lap(0))], "map")
     results = drive(lap(1))
     assert raised(results) == []
-    assert all("does not fit its keyframe" in result.problem for result in results)
+    assert "does not fit its keyframe" in results[0].problem
+    assert "another site" in results[-1].problem
 
 
 @with_and_without_depth

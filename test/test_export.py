@@ -85,12 +85,15 @@ def test_a_warm_start_loads_no_torch_and_leaves_no_trace_of_telemetry(runtime, t
 def test_a_damaged_compilation_is_made_again_and_old_ones_go(copy, empty_cache):
     own = empty_cache / "models" / f"{fingerprint_of(FAST)}-int8"
     for age in range(9):
-        (old := empty_cache / "models" / f"old{age}").mkdir(parents=True)
+        (old := empty_cache / "models" / f"{age:032}-int8").mkdir(parents=True)
         os.utime(old, (age, age))
     shutil.copytree(copy, own)
     os.truncate(own / "encoder.onnx", 1000)
     assert mask(FAST).any()
-    assert {p.name for p in own.parent.iterdir()} == {own.name, *(f"old{n}" for n in range(4, 9))}
+    assert {p.name for p in own.parent.iterdir()} == {
+        own.name,
+        *(f"{n:032}-int8" for n in range(4, 9)),
+    }
 
 
 @pytest.mark.skipif(not find_spec("openvino"), reason="needs openvino")

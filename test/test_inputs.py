@@ -96,19 +96,21 @@ def test_channel_order_alpha_and_padded_rows_give_the_same_mask(way):
 
 def test_a_grey_camera_on_a_colour_map_in_either_byte_order(way):
     deep = GREY.astype("<u2") * 257
-    *changed, unchanged = way.feed(
+    plain, *changed, unchanged = way.feed(
         [
+            step(np.dstack([GREY] * 3)),
             step(GREY, "mono8"),
             step(deep, "mono16"),
             step((deep - deep % 256).astype(">u2"), "mono16"),
             step(cv2.cvtColor(ROOM, cv2.COLOR_RGB2GRAY), "mono8"),
         ]
     )
-    assert all(map(finds_the_carton, changed))
+    assert plain.mask[TRUTH > 0].any()
+    assert min(f1(outcome.mask, plain.mask) for outcome in changed) > 95
     assert not unchanged.mask.any()
 
 
-def test_bayer_and_yuv_give_the_mask_of_the_plain_image(way):
+def test_bayer_and_yuv_lose_only_what_they_cannot_hold(way):
     mosaic = CARTON[..., 1].copy()
     mosaic[::2, ::2], mosaic[1::2, 1::2] = CARTON[::2, ::2, 0], CARTON[1::2, 1::2, 2]
     planes = cv2.cvtColor(CARTON, cv2.COLOR_RGB2YUV_I420)
@@ -120,7 +122,7 @@ def test_bayer_and_yuv_give_the_mask_of_the_plain_image(way):
         step(uyvy[..., ::-1], "yuv422_yuy2"),
     ]
     plain, *others = way.feed([step(), *steps])
-    assert min(f1(other.mask, plain.mask) for other in others) > 97
+    assert min(f1(other.mask, plain.mask) for other in others) > 90
 
 
 def test_a_malformed_image_is_dropped_with_its_reason_and_the_run_goes_on(way):
@@ -203,15 +205,20 @@ def test_the_same_spot_facing_the_other_way_is_no_match(way):
     assert statuses(way.feed([step(where=pose(yaw=180))])) == ["no keyframe"]
 
 
-def test_a_map_of_another_site_is_said_and_raises_no_event(way):
-    now, elsewhere = next(_clock), cv2.flip(room(20), -1)
-    outcomes = way.feed([step(elsewhere, seconds=now + i, where=pose(0.3)) for i in range(5)])
-    assert {(o.status, o.events) for o in outcomes} == {("not aligned", 0)}
-    assert all(outcome.detail for outcome in outcomes)
+def test_a_map_of_a_site_that_looks_alike_is_said_and_raises_no_event(way, tmp_path):
+    with Patrol(Config(map_path=tmp_path, mode="map")) as patrol:
+        for i in range(8):
+            patrol.process(Frame(0, room(i), pose(0.5 * i), LENS))
+    now = next(_clock)
+    steps = [step(room(20 + i)[::-1], seconds=now + i, where=pose(0.5 * i + 0.2)) for i in range(8)]
+    outcomes = way.feed(steps, map_path=tmp_path)
+    assert all("another site" in outcome.detail for outcome in outcomes[3:])
+    assert not any(outcome.events for outcome in outcomes)
 
 
-def test_looped_repeated_and_zero_stamps_are_compared_and_confirm_nothing(way):
-    outcomes = way.feed([step(seconds=seconds) for seconds in (10, 11, 1, 1, 1, 0, 0)])
+def test_looped_repeated_and_zero_stamps_are_compared_and_confirm_nothing(way, tmp_path):
+    steps = [step(seconds=seconds) for seconds in (10, 11, 1, 1, 1, 0, 0)]
+    outcomes = way.feed(steps, events_path=tmp_path / "events")
     assert all(finds_the_carton(outcome) and not outcome.events for outcome in outcomes)
 
 

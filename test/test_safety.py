@@ -1,7 +1,6 @@
 """Files run nothing, names stay text, and only a pinned download uses the network."""
 
 import os
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -66,17 +65,11 @@ def test_a_download_is_asked_for_by_commit_and_refused_if_its_hash_differs(monke
 
 
 def test_with_no_network_and_no_cache_the_message_says_which_file_goes_where(tmp_path):
-    with socket.socket() as unanswered:
-        unanswered.bind(("127.0.0.1", 0))
-        offline = {
-            "HF_ENDPOINT": "http://{}:{}".format(*unanswered.getsockname()),
-            "HF_HUB_CACHE": str(tmp_path),
-            "no_proxy": "*",
-        }
-        code = "from terdnet_ros.models.hub import weights_of; weights_of('sam-b')"
-        ended = subprocess.run(
-            [sys.executable, "-c", code], env=os.environ | offline, capture_output=True, text=True
-        )
+    offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path)}
+    code = "from terdnet_ros.models.hub import weights_of; weights_of('sam-b')"
+    ended = subprocess.run(
+        [sys.executable, "-c", code], env=offline, capture_output=True, text=True
+    )
     message = ended.stderr.splitlines()[-1]
     assert "ModelError" in message
     assert "sam-vit-base/resolve/70c1a07" in message

@@ -10,7 +10,7 @@ from terdnet_ros.models.architecture import Architecture
 from terdnet_ros.models.spec import ModelSpec
 from terdnet_ros.models.terdnet import Decoder
 from terdnet_ros.models.weights import load_model, save_weights
-from terdnet_ros.models.weights_file import shipped_weights
+from terdnet_ros.models.weights_file import FORMAT_VERSION, shipped_weights
 from terdnet_ros.runtime.torch_engine import TorchEngine
 
 NARROW = Architecture(projected=2, fused=4, hidden=2, upsampler=(4, 3, 2, 2))
@@ -30,8 +30,10 @@ def test_a_decoder_and_its_spec_come_back(path):
     torch.testing.assert_close(model.decoder.state_dict(), decoder.state_dict(), atol=1e-3, rtol=0)
 
 
-@pytest.mark.parametrize(("version", "working"), [(1, (70, 56)), (2, (80, 48)), (3, (80, 48))])
-def test_a_file_of_an_earlier_format_gives_the_scores_that_it_gave_then(version, working):
+@pytest.mark.parametrize(
+    ("version", "working"), [(1, (70, 56)), *((n, (80, 48)) for n in range(2, FORMAT_VERSION + 1))]
+)
+def test_a_file_of_each_format_gives_the_scores_that_it_gave_then(version, working):
     folder = ROOT / "test" / "fixtures" / f"weights_format_{version}"
     model, expected = (
         load_model(str(folder / "decoder.safetensors")),

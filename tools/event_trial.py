@@ -46,6 +46,7 @@ def main(
     scores: dict[tuple[str, str], list[Scores]] = {
         key: [] for key in product(_DEPTH_TOPICS, _CHANGES)
     }
+    astray: dict[str, list[int]] = {name: [] for name in _DEPTH_TOPICS}
     for seed, kind in progress(
         list(product(range(first_seed, first_seed + routes), _CHANGES)), "Driving"
     ):
@@ -57,7 +58,12 @@ def main(
             with closing(Route(plan)) as route:
                 route.write(bag, iter)
         for name, topic in _DEPTH_TOPICS.items():
-            scores[name, kind].append(_score(bag, Config(depth_topic=topic), engine, every))
+            config = Config(depth_topic=topic)
+            scores[name, kind].append(_score(bag, bag, config, engine, every))
+            if kind == "changed" and seed > first_seed:
+                other = work / f"{kind}_{lighting}_{seed - 1}"
+                events = _score(other, bag, config, engine, every).announced
+                astray[name].append(events.true_events + events.false_events)
     rows = [
         _row(name, scores[name, "changed"], scores[name, "unchanged"]) for name in _DEPTH_TOPICS
     ]
@@ -65,16 +71,20 @@ def main(
         ("", "found", "true events", "false", "false, unchanged", "error, m", "when announced"),
         rows,
     )
+    print(f"Events of each lap on the map of another site: {astray}")
 
 
-def _score(bag: Path, config: Config, engine: Engine, every: int) -> Scores:
-    split = json.loads((bag / "truth.json").read_text())["second_lap_starts"]
+def _split_of(bag: Path) -> float:
+    return json.loads((bag / "truth.json").read_text())["second_lap_starts"]
+
+
+def _score(mapped: Path, bag: Path, config: Config, engine: Engine, every: int) -> Scores:
     with TemporaryDirectory() as folder:
-        with open_recording(bag, config, (0, split)) as first:
+        with open_recording(mapped, config, (0, _split_of(mapped))) as first:
             record(Path(folder), (frame for frame in first.frames if isinstance(frame, Frame)))
         own = Config(map_path=Path(folder), mode="detect")
         with (
-            open_recording(bag, config, (split, None)) as second,
+            open_recording(bag, config, (_split_of(bag), None)) as second,
             Patrol(own, Detector(own, engine)) as patrol,
         ):
             frames = (f for f in islice(second.frames, 0, None, every) if isinstance(f, Frame))

@@ -17,8 +17,8 @@ _SETTINGS = ["model", "device", "runtime", "precision", "encoder_weights", "map_
 def doctor(
     config: Config,
     seconds: Annotated[
-        float, typer.Option(min=0, max=600, help="How long to listen to the robot. 0: not at all.")
-    ] = 7,
+        float, typer.Option(min=0, max=600, help="Longest to listen to the robot. 0: not at all.")
+    ] = 10,
 ) -> None:
     """Check versions, weights, device, map, topics, QoS and TF, and say how to fix them."""
     has_failed = False

@@ -28,6 +28,7 @@ class AlignedPair:
     warp: Warp
     live_size: tuple[int, int]  # The live image's working size.
     confirmed: bool  # Whether the images themselves support the warp.
+    agreement: float
 
     @classmethod
     def of(
@@ -47,7 +48,7 @@ class AlignedPair:
         if (overlap := warp.to_keyframe.visible.mean()) < _MIN_OVERLAP:
             raise NotAlignedError(f"the two views overlap by only {overlap:.0%}")
         after = in_view_of(keyframe, live, warp.to_live)
-        return cls(keyframe, after, warp, size_of(live), alignment.confirmed)
+        return cls(keyframe, after, warp, size_of(live), alignment.confirmed, alignment.agreement)
 
     def hiding(self, in_keyframe: Array | None, in_live: Array | None) -> "AlignedPair":
         """With the pixels of these bool masks, each at its view's size, left uncompared."""

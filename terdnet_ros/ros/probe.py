@@ -47,11 +47,17 @@ def check_robot(config: Config, seconds: float) -> Iterator[Finding]:
     node = rclpy.create_node("doctor", namespace="scd", context=context)
     node.get_logger().set_level(LoggingSeverity.WARN)
     heard: deque[tuple[Message, ...]] = deque(maxlen=_JUDGED)
+
+    def has_heard_enough() -> bool:
+        """A best-effort camera's losses show only over several seconds."""
+        is_full = len(heard) == _JUDGED and inputs.image.is_reliable
+        return is_full and assembler.pose_is_settled(heard[_JUDGED // 2][0])
+
     try:
         inputs = Inputs(node, config, assembler, lambda *messages: heard.append(messages))
         executor = SingleThreadedExecutor(context=context)
         executor.add_node(node)
-        spin_until(executor, lambda: False, seconds)
+        spin_until(executor, has_heard_enough, seconds)
         problems = inputs.problems_so_far()
     except InputError as error:
         problems = [str(error)]
