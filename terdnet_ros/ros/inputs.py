@@ -21,6 +21,7 @@ _MATCHING_PERIOD = 0.1
 _CHECKING_PERIOD = 3.0
 _PATIENCE = 6.0
 _POSE_QUEUE = 100
+_IMAGE_QUEUE = 10  # What DDS drops from a full queue is never counted.
 _IMAGES = (Image, CompressedImage)
 _POSES = (Odometry, PoseStamped, PoseWithCovarianceStamped)
 LOSS_CURE = (
@@ -47,12 +48,14 @@ class Inputs:
         if config.depth_topic:
             join = self._join = DepthJoin(on_image)
             take_image = join.add_colour
-            self._required.append(subscribe(config.depth_topic, _IMAGES, join.add_depth, 2))
+            self._required.append(
+                subscribe(config.depth_topic, _IMAGES, join.add_depth, _IMAGE_QUEUE)
+            )
         if config.pose_topic:
             self._required.append(
                 subscribe(config.pose_topic, _POSES, assembler.add_pose, _POSE_QUEUE)
             )
-        self.image = subscribe(config.image_topic, _IMAGES, take_image, 2)
+        self.image = subscribe(config.image_topic, _IMAGES, take_image, _IMAGE_QUEUE)
         self._required.append(self.image)
         info_topic = config.camera_info_topic or camera_info_beside(self.image.topic)
         self._info = subscribe(info_topic, [CameraInfo], assembler.add_camera_info, 5)
@@ -133,7 +136,9 @@ class Inputs:
         others = [
             name
             for name, types in self._node.get_topic_names_and_types()
-            if name not in own and set(types) & set(subscription.types)
+            if name not in own
+            and set(types) & set(subscription.types)
+            and self._node.count_publishers(name)
         ]
         listed = ", ".join(others) or "none"
         return f"Nothing is arriving on {subscription.topic}. Topics of that kind: {listed}."
