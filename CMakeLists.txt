@@ -19,10 +19,14 @@ rosidl_generate_interfaces(${PROJECT_NAME}
 if(NOT MESSAGES_ONLY)
   # rosidl already installs a Python package of this name, so the code goes into that one.
   ament_get_python_install_dir(python_dir)
-  install(DIRECTORY terdnet_ros/ DESTINATION ${python_dir}/${PROJECT_NAME}
-    PATTERN __pycache__ EXCLUDE PATTERN definitions EXCLUDE)
-  # In the source that folder is a link to msg/, which would not lead there once installed.
-  install(DIRECTORY msg/ DESTINATION ${python_dir}/${PROJECT_NAME}/definitions)
+  set(package_dir ${python_dir}/${PROJECT_NAME})
+  file(GLOB modules terdnet_ros/*.py terdnet_ros/py.typed)
+  file(GLOB folders RELATIVE ${PROJECT_SOURCE_DIR} terdnet_ros/*)
+  # In the source, definitions is a link to msg/, which would not lead there once installed.
+  list(FILTER folders EXCLUDE REGEX "\\.|__pycache__|definitions")
+  install(FILES ${modules} DESTINATION ${package_dir})
+  install(DIRECTORY ${folders} DESTINATION ${package_dir} PATTERN __pycache__ EXCLUDE)
+  install(DIRECTORY msg/ DESTINATION ${package_dir}/definitions)
   install(PROGRAMS scripts/terdnet DESTINATION bin)
 endif()
 install(PROGRAMS scripts/scd_node scripts/replay_node scripts/robustness_node
