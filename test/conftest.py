@@ -73,7 +73,8 @@ def data(tmp_path_factory):
         write_image(root / "photos" / f"{index}.jpg", room(5 * index))
         write_image(root / "revisits" / "room" / "door" / f"{index}.jpg", room(index))
     (root / "objects").mkdir()
-    cv2.imwrite(root / "objects" / "carton.png", np.dstack(with_carton(room()))[250:420, 240:410])
+    cut_out = np.dstack(with_carton(room()))[250:420, 240:410]
+    cv2.imwrite(str(root / "objects" / "carton.png"), cut_out)
     return root
 
 

@@ -54,6 +54,14 @@ def with_carton(image, x=250, y=260, side=150):
     return image, mask
 
 
+def as_uyvy(image):
+    """The OpenCV that comes with ROS reads this layout, but cannot write it."""
+    rows, columns = image.shape[:2]
+    planes = cv2.cvtColor(image, cv2.COLOR_RGB2YUV_I420)
+    u, v = planes[rows:].reshape(2, rows // 2, columns // 2).repeat(2, axis=1)
+    return np.dstack([np.dstack([u, v]).reshape(rows, columns), planes[:rows]])
+
+
 def f1(mask, truth):
     return score([Counts.of(mask, mask, truth)]).f1
 

@@ -29,7 +29,7 @@ def pairs(tmp_path):
 
 
 def read(path):
-    return cv2.imread(path, cv2.IMREAD_UNCHANGED)
+    return cv2.imread(str(path), cv2.IMREAD_UNCHANGED)
 
 
 def test_detect_two_files(terdnet, pairs):

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 import pytest
 
-from samples import at, f1, pose, pose_message, raw_image, room, with_carton
+from samples import as_uyvy, at, f1, pose, pose_message, raw_image, room, with_carton
 from terdnet_ros.config import Config
 from terdnet_ros.frames import Camera, Frame
 from terdnet_ros.patrol import Patrol
@@ -113,9 +113,7 @@ def test_a_grey_camera_on_a_colour_map_in_either_byte_order(way):
 def test_bayer_and_yuv_lose_only_what_they_cannot_hold(way):
     mosaic = CARTON[..., 1].copy()
     mosaic[::2, ::2], mosaic[1::2, 1::2] = CARTON[::2, ::2, 0], CARTON[1::2, 1::2, 2]
-    planes = cv2.cvtColor(CARTON, cv2.COLOR_RGB2YUV_I420)
-    u, v = planes[480:].reshape(2, 240, 320).repeat(2, axis=1)
-    uyvy = np.dstack([np.dstack([u, v]).reshape(480, 640), planes[:480]])
+    uyvy = as_uyvy(CARTON)
     steps = [
         step(mosaic, "bayer_rggb8"),
         step(uyvy, "yuv422"),

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from samples import noise, raw_image, room
+from samples import as_uyvy, noise, raw_image, room
 from terdnet_ros.errors import InputError
 from terdnet_ros.sources.messages import camera_info_beside, decode_depth, decode_image
 from terdnet_ros.sources.route_bag import compressed
@@ -54,16 +54,10 @@ def test_bayer_keeps_its_colours(pattern):
 
 
 @pytest.mark.parametrize(
-    ("encoding", "conversion"),
-    [
-        ("yuv422", cv2.COLOR_RGB2YUV_UYVY),
-        ("uyvy", cv2.COLOR_RGB2YUV_UYVY),
-        ("yuv422_yuy2", cv2.COLOR_RGB2YUV_YUY2),
-        ("yuyv", cv2.COLOR_RGB2YUV_YUY2),
-    ],
+    ("encoding", "order"), [("yuv422", 1), ("uyvy", 1), ("yuv422_yuy2", -1), ("yuyv", -1)]
 )
-def test_yuv_keeps_its_colours(encoding, conversion):
-    decoded = decode_image(raw_image(cv2.cvtColor(room(), conversion), encoding))
+def test_yuv_keeps_its_colours(encoding, order):
+    decoded = decode_image(raw_image(as_uyvy(room())[..., ::order], encoding))
     assert np.abs(decoded.astype(int) - room()).mean() < 2
 
 

@@ -98,7 +98,7 @@ def test_the_command_writes_a_bag_with_its_truth(tmp_path, terdnet):
     model.mkdir(parents=True)
     corners = "v 0 0 0\nv 1 0 0\nv 0 1 0\nv 0 0 1\n"
     (model / "part.obj").write_text(corners + "f 1 3 2\nf 1 2 4\nf 2 3 4\nf 3 1 4\n")
-    cv2.imwrite(model / "part.png", np.full((4, 4, 3), 200, np.uint8))
+    cv2.imwrite(str(model / "part.png"), np.full((4, 4, 3), 200, np.uint8))
     out = tmp_path / "route"
     options = ["--step", 2, "--passers-by", 2, "--added", 1, "--meshes", model.parent]
     assert terdnet("simulate", out, *options)[0] == 0

@@ -5,6 +5,7 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.spatial.transform import Rotation
@@ -17,7 +18,9 @@ from terdnet_ros.patrol import Patrol
 from terdnet_ros.runtime.engine import Engine
 from terdnet_ros.runtime.loading import load_engine
 from terdnet_ros.runtime.remembering import RememberingEngine
-from terdnet_ros.simulation.route import Route, Shot
+
+if TYPE_CHECKING:  # It needs the renderer, and the rest of this file does not.
+    from terdnet_ros.simulation.route import Route, Shot
 
 _FLOOR = 50  # Metres. A crowd of keyframes fills a square floor this wide, facing every way.
 
@@ -27,7 +30,7 @@ def lap_engine(config: ModelConfig) -> Engine:
     return RememberingEngine(load_engine(config), images=400)
 
 
-def drive(route: Route, frames: range) -> list[Shot]:
+def drive(route: "Route", frames: range) -> "list[Shot]":
     """Without depth."""
     return [
         replace(shot, frame=replace(shot.frame, depth=None)) for shot in map(route.shot, frames)
