@@ -1,7 +1,7 @@
 <?xml version="1.0"?>
 <package format="3">
   <name>terdnet_ros</name>
-  <version>0.6.0</version>
+  <version>0.7.0</version>
   <description>Tells a robot what has changed since it last passed by, with TERDNet.</description>
   <maintainer email="maintainers@example.org">terdnet_ros maintainers</maintainer>
   <license>Apache-2.0</license>

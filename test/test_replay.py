@@ -1,16 +1,19 @@
 """terdnet patrol: its files, scores and report."""
 
 import json
+import math
 import shutil
 from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy.spatial.transform import Rotation
 
 from samples import at, pose_message
-from stage import BOX, OTHER, Card, ColourEngine, drive, lap, shot, truth_of, write_bag
+from stage import BOX, OTHER, UPRIGHT, Card, ColourEngine, drive, lap, shot, truth_of, write_bag
 from terdnet_ros.config import Config
 from terdnet_ros.evaluation.curve import Curve
+from terdnet_ros.evaluation.report import _Plan
 from terdnet_ros.frames import Change
 from terdnet_ros.sources.bag import Bag
 from terdnet_ros.sources.image_files import read_rgb, write_image
@@ -160,3 +163,16 @@ def test_the_report_stands_alone_and_its_slider_works_in_a_browser(replay, tmp_p
             redness[position] = np.mean((shown[..., 0] > 200) & (shown[..., 1] < 80))
     assert redness["0"] > 0.05 > 0.001 > redness["100"]
     assert set(heard) <= {"file", "data"}
+
+
+@pytest.mark.parametrize("down", [0, 20, 40])
+@pytest.mark.parametrize("world", ["z up", "y down"])
+def test_the_route_is_drawn_from_above_however_the_camera_is_tilted(world, down):
+    poses = np.tile(UPRIGHT, (3, 1, 1))
+    poses[:, :3, :3] = poses[:, :3, :3] @ Rotation.from_euler("x", -down, degrees=True).as_matrix()
+    poses[1, 0, 3], poses[2, 1, 3] = 8, 8
+    if world == "y down":
+        poses = np.linalg.inv(UPRIGHT) @ poses
+    plan = _Plan(poses, poses[:, :3, 3])
+    corner, *ends = (plan.place(pose[:3, 3]) for pose in poses)
+    assert [math.dist(corner, end) / plan.scale for end in ends] == pytest.approx([8, 8], abs=0.01)

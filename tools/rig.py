@@ -34,6 +34,11 @@ def isolate_dds() -> None:
     os.environ["ROS_DOMAIN_ID"] = str(30 + os.getpid() % 70)
     os.environ["FASTRTPS_DEFAULT_PROFILES_FILE"] = str(PROFILE)
     os.environ.pop("ROS_STATIC_PEERS", None)
+    if (
+        os.environ.get("ROS_DISTRO") == "humble"
+    ):  # It has no range, and the profile would undo this.
+        os.environ["ROS_LOCALHOST_ONLY"] = "1"
+        del os.environ["FASTRTPS_DEFAULT_PROFILES_FILE"]
 
 
 def node_command(executable: str = "scd_node", **parameters: object) -> list[str]:

@@ -31,8 +31,10 @@ class _Plan:
 
     def __init__(self, poses: Array, points: Array) -> None:
         up = -poses[:, :3, 1].mean(axis=0)
-        # A camera that looks at the floor says little; z is the convention.
-        axis = 2 if abs(up[2]) > 0.1 else int(np.abs(up).argmax())
+        axis, extent = int(np.abs(up).argmax()), np.ptp(poses[:, :3, 3], axis=0)
+        # A camera that looks at the floor says little. z is the convention, unless it is travelled.
+        if abs(up[2]) > 0.1 and extent[2] < 2 * extent[axis] + 1:
+            axis = 2
         right = np.eye(3)[int(axis == 0)]
         self._axes = np.array([right, -np.cross(np.eye(3)[axis] * (np.sign(up[axis]) or 1), right)])
         flat = points @ self._axes.T
