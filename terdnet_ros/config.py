@@ -17,12 +17,12 @@ from pydantic import (
 )
 
 from terdnet_ros.errors import InputError
+from terdnet_ros.files import expanded
 
-# Not Path.expanduser, which raises for a name that merely starts with a tilde.
 UserPath = Annotated[
     Path,
     BeforeValidator(lambda path: str(path) if isinstance(path, int) else path),
-    AfterValidator(lambda path: Path(os.path.expanduser(path))),  # noqa: PTH111
+    AfterValidator(expanded),
 ]
 # ROS parameters have no null, so an empty string stands for it.
 OptionalPath = Annotated[UserPath | None, BeforeValidator(lambda value: value or None)]
@@ -116,8 +116,8 @@ class MapConfig(Settings):
     appearance: str = Field(
         "", description="A name, such as night, under which mode map records known places again."
     )
-    keyframe_distance: float = Field(0.15, gt=0, description="Metres between keyframes.")
-    keyframe_angle: float = Field(5.0, gt=0, le=180, description="Degrees between keyframes.")
+    keyframe_distance: float = Field(0.15, ge=0.001, description="Metres between keyframes.")
+    keyframe_angle: float = Field(5.0, ge=0.01, le=180, description="Degrees between keyframes.")
     max_distance: float = Field(
         1.0, gt=0, description="Metres that a keyframe reaches, unless the next is further away."
     )

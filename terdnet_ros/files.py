@@ -1,4 +1,4 @@
-"""Replacing a file so that a power cut leaves the old one or the new."""
+"""Paths and files."""
 
 import os
 from collections.abc import Iterator
@@ -7,8 +7,14 @@ from pathlib import Path
 from typing import BinaryIO
 
 
+def expanded(path: str | Path) -> Path:
+    """Path.expanduser would raise for a name that merely starts with a tilde."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A power cut leaves the old file or the new."""
     partial = path.with_name(path.name + ".partial")
     try:
         with partial.open("wb") as file:

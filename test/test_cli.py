@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 import pytest
 
-from samples import at, f1, frame, noise, room, with_carton
+from samples import DEMO_BAG, at, f1, frame, noise, room, with_carton
 from terdnet_ros.config import Config, validated
 from terdnet_ros.settings_file import read_settings
 from terdnet_ros.sources.image_files import write_image
@@ -109,3 +109,28 @@ def test_options_override_the_config_file(terdnet, tmp_path):
 def test_the_command_starts_without_ros_or_torch():
     code = "import sys, terdnet_ros.cli.app; print({'rclpy', 'torch'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        ("map build BAG --start inf", "no image between"),
+        ("map build BAG --keyframe-distance 1e-300", "keyframe_distance"),
+        ("map build notes.txt", "give its folder"),
+        ("map build BAG --map notes.txt", "Cannot open the map"),
+        ("patrol BAG --out run --truth ~nobody-here", "no truth"),
+        ("export --out onnx --model ~nobody-here", "No trained model"),
+        ("import notes.txt --out weights", "not a torch checkpoint"),
+    ],
+)
+def test_a_users_mistake_is_a_message(terdnet, tmp_path, monkeypatch, arguments, complaint):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "notes.txt").write_text("hi")
+    status, printed = terdnet(*(DEMO_BAG if word == "BAG" else word for word in arguments.split()))
+    assert (status, complaint in printed) == (1, True)
+
+
+def test_a_missing_library_is_explained():
+    code = "import sys; sys.modules['typer'] = None; import terdnet_ros.cli.main as m; m.main()"
+    ended = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert (ended.returncode, "Activate the Python environment" in ended.stderr) == (1, True)

@@ -8,6 +8,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -153,7 +154,9 @@ class Rig:
 def running(command: Sequence[str], log: IO[bytes] | None = None) -> Iterator[Rig]:
     context = Context()
     context.init()
-    with subprocess.Popen(command, stderr=log) as process:
+    # A background job inherits a deaf ear for Ctrl-C, which `ros2 launch` would keep.
+    hear_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(command, stderr=log, preexec_fn=hear_ctrl_c) as process:
         rig = Rig(process, context)
         try:
             yield rig

@@ -14,6 +14,7 @@ from terdnet_ros.cli.options import with_settings
 from terdnet_ros.cli.output import print_table, progress_bar
 from terdnet_ros.config import EventConfig, NodeConfig
 from terdnet_ros.errors import InputError
+from terdnet_ros.files import expanded
 from terdnet_ros.frames import NANOSECONDS
 from terdnet_ros.mapping.keyframe_map import KeyframeMap
 from terdnet_ros.sources.bag import Bag
@@ -44,7 +45,7 @@ def adapt(
     end: End = None,
 ) -> None:
     """Fine-tune a model on a map's own images, so that it raises fewer false alarms there."""
-    if out.exists() and out.resolve() != Path(config.model).expanduser().resolve():
+    if out.exists() and out.resolve() != expanded(config.model).resolve():
         raise InputError(
             f"{out} exists. Give it as --model to improve it, or choose another --out."
         )

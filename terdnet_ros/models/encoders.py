@@ -5,11 +5,9 @@ Each takes normalised RGB (B, 3, H, W) to features (B, H / stride, W / stride, 4
 
 import math
 from pathlib import Path
-from pickle import UnpicklingError
 from typing import Any
 
 import torch
-from safetensors import SafetensorError
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -131,5 +129,7 @@ def _from_timm(name: str, weights: Path | None, pretrained: bool, **options: Any
     try:
         source = {"file": str(weights), "custom_load": False}
         return timm.create_model(model, pretrained=True, pretrained_cfg_overlay=source, **options)
-    except (OSError, EOFError, RuntimeError, SafetensorError, UnpicklingError) as error:
-        raise ModelError(f"{weights} does not hold timm's {model}: {error!s:.200}") from error
+    except Exception as error:  # A foreign file can fail torch's reader in any way.
+        raise ModelError(
+            f"{weights} does not hold timm's {model} ({type(error).__name__})."
+        ) from error

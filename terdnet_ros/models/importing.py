@@ -1,6 +1,5 @@
 """Checkpoints that were trained with the papers' own code."""
 
-import pickle
 import re
 from argparse import Namespace
 from collections.abc import Mapping
@@ -15,6 +14,7 @@ from terdnet_ros.errors import ModelError
 from terdnet_ros.models.building import ENCODER_PREFIX, build
 from terdnet_ros.models.catalogue import AS_RELEASED, TANET_PIXELS
 from terdnet_ros.models.fusion import LEVELS
+from terdnet_ros.models.pickles import read_pickle
 from terdnet_ros.models.sam import SAM_SIZES
 from terdnet_ros.models.spec import ModelSpec
 from terdnet_ros.models.weights import restore
@@ -73,21 +73,13 @@ def import_checkpoint(
 
 def _read(path: Path) -> tuple[Tensors, dict[str, Any]]:
     """Its tensors, and the arguments of its training run if it has them. Nothing in it runs."""
+    stored = read_pickle(path)
     try:
-        with torch.serialization.safe_globals([Namespace]):
-            stored = torch.load(path, "cpu", weights_only=True)
         state = stored.get("model", stored)
         arguments = vars(stored.get("args", Namespace()))
         return {name.removeprefix("module."): t for name, t in state.items()}, arguments
-    except (
-        OSError,
-        EOFError,
-        RuntimeError,
-        pickle.UnpicklingError,
-        AttributeError,
-        TypeError,
-    ) as error:
-        raise ModelError(f"{path} is not a torch checkpoint of tensors: {error!s:.200}") from error
+    except (AttributeError, TypeError) as error:
+        raise ModelError(f"{path} is not a torch checkpoint of tensors.") from error
 
 
 def _renamed(state: Tensors, names: Mapping[str, str]) -> Tensors:

@@ -1,6 +1,5 @@
 """Finding SAM's pretrained weights and loading them into segment_anything."""
 
-import pickle
 from pathlib import Path
 
 import torch
@@ -11,6 +10,7 @@ from torch import Tensor
 
 from terdnet_ros.errors import ModelError
 from terdnet_ros.models.hub import weights_of
+from terdnet_ros.models.pickles import read_pickle
 from terdnet_ros.models.sam import stock_vit
 
 # From the names on Hugging Face to SAM's own, applied in this order.
@@ -33,7 +33,7 @@ def pretrained_vit(name: str, path: Path | None = None) -> ImageEncoderViT:
         vit = stock_vit(name)
     try:
         vit.load_state_dict(_encoder_tensors(path), assign=True)
-    except (OSError, EOFError, RuntimeError, SafetensorError, pickle.UnpicklingError) as error:
+    except (OSError, RuntimeError, SafetensorError, ModelError) as error:
         raise ModelError(
             f"{path} does not hold SAM ViT-{name[-1].upper()} weights: {error!s:.200}"
         ) from error
@@ -41,12 +41,9 @@ def pretrained_vit(name: str, path: Path | None = None) -> ImageEncoderViT:
 
 
 def _encoder_tensors(path: Path) -> dict[str, Tensor]:
-    if path.suffix == ".safetensors":
-        stored = load_file(path)
-    else:
-        stored = torch.load(path, map_location="cpu", weights_only=True)
+    stored = load_file(path) if path.suffix == ".safetensors" else read_pickle(path)
     tensors = {}
-    for key, tensor in stored.items() if isinstance(stored, dict) else ():
+    for key, tensor in stored.items():
         name = str(key)
         for theirs, ours in _RENAMES.items():
             name = name.replace(theirs, ours)

@@ -5,6 +5,7 @@ from pathlib import Path
 from safetensors import SafetensorError, safe_open
 
 from terdnet_ros.errors import ModelError
+from terdnet_ros.files import expanded
 from terdnet_ros.models.spec import ModelSpec
 
 FORMAT_VERSION = 4  # Each only added options, so the earlier ones are read as they are.
@@ -16,7 +17,7 @@ def shipped_weights() -> dict[str, Path]:
 
 
 def path_of(name_or_file: str) -> Path:
-    return shipped_weights().get(name_or_file, Path(name_or_file).expanduser())
+    return shipped_weights().get(name_or_file, expanded(name_or_file))
 
 
 def read_spec(path: Path) -> ModelSpec:

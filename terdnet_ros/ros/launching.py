@@ -12,6 +12,7 @@ from launch_ros.actions import Node
 from launch_ros.parameter_descriptions import ParameterValue
 
 from terdnet_ros.config import Settings
+from terdnet_ros.files import expanded
 from terdnet_ros.settings_file import read_settings
 
 SHARE = Path(get_package_share_directory("terdnet_ros"))
@@ -33,7 +34,7 @@ def params_file(context: LaunchContext) -> Path | None:
     name = context.launch_configurations["params_file"]
     if name in _CAMERAS:
         return SHARE / "config" / f"{name}.yaml"
-    return Path(name).expanduser() if name else None
+    return expanded(name) if name else None
 
 
 def given_settings(

@@ -76,8 +76,9 @@ class Bag:
 
     def span(self, start: float, end: float | None) -> tuple[int, int]:
         """The times of recording that lie so many seconds into the bag."""
-        last = self.end if end is None else min(self.start + int(end * NANOSECONDS), self.end)
-        return self.start + int(start * NANOSECONDS), last
+        length = self.end - self.start
+        last = length if end is None else int(min(end * NANOSECONDS, length))
+        return self.start + int(min(start * NANOSECONDS, length)), self.start + last
 
     def first(self, topic: str) -> Message:
         for _, _, message in self.messages([topic]):

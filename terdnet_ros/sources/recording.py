@@ -7,6 +7,7 @@ from pathlib import Path
 
 from terdnet_ros.config import Config
 from terdnet_ros.errors import InputError
+from terdnet_ros.files import expanded
 from terdnet_ros.frames import Frame, Result
 from terdnet_ros.sources.bag import Bag
 from terdnet_ros.sources.bag_files import is_bag_folder
@@ -40,7 +41,7 @@ def open_recording(
     if poses or (not is_bag_folder(path) and images_of(path)):
         route = ImageRoute(path, poses, intrinsics, config.max_pose_gap)
         stamps, stems = route.stamps(*span), {stamp: p.stem for stamp, p in route.paths.items()}
-        masks = TruthFolder(Path(truth).expanduser(), stems) if truth else None
+        masks = TruthFolder(expanded(truth), stems) if truth else None
         yield Recording(config, route.frames(stamps), len(stamps), masks, CAMERA_FRAME)
         return
     if intrinsics:
@@ -57,6 +58,6 @@ def open_recording(
 def truth_of(bag: Bag, name: str) -> Truth | None:
     if not name:
         return None
-    if (folder := Path(name).expanduser()).is_dir():
+    if (folder := expanded(name)).is_dir():
         return TruthFolder(folder, {})
     return TruthTopic(bag, given_topic(name, "truth", bag.topics(*IMAGE_TYPES)))

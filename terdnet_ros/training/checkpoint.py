@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 
-from terdnet_ros.errors import InputError
 from terdnet_ros.files import replacing
 from terdnet_ros.models.building import learnt_tensors
 from terdnet_ros.models.network import Network
+from terdnet_ros.models.pickles import read_pickle
 from terdnet_ros.models.weights import restore
 from terdnet_ros.training.optimiser import Optimiser
 from terdnet_ros.training.team import Team
@@ -36,10 +36,7 @@ class Checkpoint:
         """The steps that are done. Even with none, all processes then hold the leader's weights."""
         state: dict[str, Any] = {}
         if team.leads and self.path.exists():
-            try:
-                state = torch.load(self.path, "cpu", weights_only=True)
-            except Exception as error:  # Damage can fail torch's reader in any way.
-                raise InputError(f"{self.path} is damaged. Delete it to start again.") from error
+            state = read_pickle(self.path)
         if state.get("run") != self.run:
             tensors = learnt_tensors(self.model)
             state = {"steps": 0, "learnt": {name: t.cpu() for name, t in tensors.items()}}
