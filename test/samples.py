@@ -2,6 +2,7 @@
 
 from ctypes.util import find_library
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 
 import cv2
@@ -22,7 +23,9 @@ ROOT = Path(__file__).parent.parent
 DEMO_BAG = ROOT / "demo" / "two_laps"
 CAMERA = Camera(640, 480, np.array([[500.0, 0, 320], [0, 500, 240], [0, 0, 1]]))
 
-renders = pytest.mark.skipif(not find_library("OSMesa"), reason="OSMesa is not installed")
+renders = pytest.mark.skipif(
+    not (find_library("OSMesa") and find_spec("mujoco")), reason="needs OSMesa and MuJoCo"
+)
 poses = st.builds(
     lambda position, turn: pose_matrix(np.array(position), Rotation.from_rotvec(turn)),
     st.tuples(*[st.floats(-2, 2)] * 3),

@@ -2,7 +2,6 @@ import json
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import pytest
 import torch
@@ -11,8 +10,9 @@ from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import trees
+from samples import ROOT
 
-TERDNET = str(Path(sys.executable).with_name("terdnet"))
+TERDNET = [sys.executable, str(ROOT / "scripts" / "terdnet")]
 NARROW = {"radius": 1, "projected": 2, "fused": 8, "hidden": 4, "upsampler": [8, 4, 4, 4]}
 RECIPE = {
     "architecture": {
@@ -50,7 +50,7 @@ def test_two_processes_learn_what_one_does(tmp_path, terdnet, data, made_up):
     loopback = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("GLOO_SOCKET_IFNAME", "lo")
-        command = [*torchrun, *loopback, TERDNET, *arguments(tmp_path, "two", **own)]
+        command = [*torchrun, *loopback, *TERDNET, *arguments(tmp_path, "two", **own)]
         printed = subprocess.check_output(command, text=True, timeout=300)
     assert printed.count("pooled F1") == 1
     one, two, other = (load_file(tmp_path / name) for name in ("one", "two", "other"))
@@ -61,7 +61,7 @@ def test_two_processes_learn_what_one_does(tmp_path, terdnet, data, made_up):
 def test_a_killed_run_resumes_to_the_same_weights_and_leaves_logs_and_pictures(tmp_path, terdnet):
     assert terdnet(*arguments(tmp_path, "whole", epochs=40))[0] == 0
     work, command = tmp_path / "cut.work", arguments(tmp_path, "cut", epochs=40)
-    with subprocess.Popen([TERDNET, *command]) as process:
+    with subprocess.Popen([*TERDNET, *command]) as process:
         while process.poll() is None and not (work / "checkpoint.pt").exists():
             time.sleep(0.005)
         process.kill()

@@ -17,4 +17,4 @@ def read_pickle(path: Path) -> dict[str, Any]:
     except OSError:
         raise
     except Exception as error:  # Of any type, and its text advises running the file after all.
-        raise ModelError(f"{path} is damaged, or is not a torch checkpoint of tensors.") from error
+        raise ModelError(f"{path} is not a torch checkpoint of tensors, or is damaged.") from error

@@ -92,7 +92,7 @@ class Renderer:
         self._model.cam_pos[0] = pose[:3, 3]
         # MuJoCo's camera looks along -z with y up.
         turn = Rotation.from_matrix(pose[:3, :3] @ np.diag([1, -1, -1]))
-        self._model.cam_quat[0] = turn.as_quat(scalar_first=True)
+        self._model.cam_quat[0] = np.roll(turn.as_quat(), 1)  # MuJoCo has w first.
         places = [loose.places[lap] or _HIDDEN for loose in self._site.objects]
         places += people or [_HIDDEN] * len(self._site.people)
         for index, (position, yaw) in enumerate(places):
