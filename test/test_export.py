@@ -78,6 +78,7 @@ def test_a_warm_start_loads_no_torch_and_leaves_no_trace_of_telemetry(runtime, t
     )
     # The runtime's telemetry would store an identifier there. It is silent wherever CI is set.
     home = {"HOME": str(tmp_path), "TERDNET_CACHE": os.environ["TERDNET_CACHE"]}
+    home["PYTHONPATH"] = os.environ.get("PYTHONPATH", "")  # Where colcon has put the package.
     assert subprocess.check_output([sys.executable, "-c", code], env=home).strip() == b"False"
     assert not list(tmp_path.iterdir())
 
