@@ -1,5 +1,6 @@
 """Edits to a map. Each happens whole or not at all, and can be undone until the map is purged."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -7,6 +8,7 @@ from typing import NamedTuple
 from terdnet_ros.errors import MapError
 from terdnet_ros.mapping.store import NO_EDIT, KeyframeStore
 
+_LOG = logging.getLogger(__name__)
 _EDITED_TABLES = ("standings", "zones")
 
 
@@ -54,4 +56,7 @@ def purge(store: KeyframeStore) -> None:
         store.db.write("DELETE FROM edits")
     # SQLite copies the whole map for this, which must not happen in memory.
     store.db.write("PRAGMA temp_store = FILE")
-    store.db.write("VACUUM")
+    try:
+        store.db.write("VACUUM")
+    except MapError as error:
+        _LOG.warning("%s. The file keeps its size, but new keyframes reuse the space.", error)
