@@ -71,6 +71,13 @@ def split(route, path):
     return path
 
 
+def split_for_ros1(route, path):
+    for part in sorted(split(route, path).iterdir()):
+        converted(part, part.with_suffix(".bag"))
+        part.unlink()
+    return path
+
+
 FORMS = {
     "folder": lambda route, _: route,
     "bare mcap": lambda route, path: Path(copy(file_in(route), path.with_suffix(".mcap"))),
@@ -85,6 +92,7 @@ FORMS = {
     "no definitions": without_definitions,
     "a garbled definition": with_a_garbled_definition,
     "split": split,
+    "ROS 1, split": split_for_ros1,
     "odd name": lambda route, path: converted(route, path).rename(path.with_name("lap #2? é%20")),
 }
 

@@ -139,7 +139,7 @@ def test_amcl_covariance_in_a_bag_holds_events_back(replay, tmp_path):
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
 def test_the_report_stands_alone_and_its_slider_works_in_a_browser(replay, tmp_path):
-    from playwright.sync_api import sync_playwright
+    sync_playwright = pytest.importorskip("playwright.sync_api").sync_playwright
 
     report = shutil.copy(replay("--truth", TRUTH) / "report.html", tmp_path / "alone.html")
     quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]

@@ -21,6 +21,8 @@ _KEPT = {
     "torchvision": "torchvision",
     "onnxruntime": "onnxruntime",
 }
+# A plugin that comes with huggingface_hub crashes Ubuntu 22.04's pytest 6. Jazzy has 7.
+_PYTEST = "pytest>=7,<8"
 _SURVEY = """
 import importlib, importlib.util, json, sys
 found = map(importlib.import_module, filter(importlib.util.find_spec, sys.argv[1:]))
@@ -33,10 +35,9 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="The environment, which may exist.")
     folder = parser.parse_args().folder.absolute()
     python = folder / "bin" / "python"
-    if not python.exists():
-        venv.create(folder, system_site_packages=True, symlinks=True, with_pip=True)
+    venv.create(folder, system_site_packages=True, symlinks=True, with_pip=True)
     before = survey(python)
-    subprocess.run([python, "-m", "pip", "install", *requirements(before)], check=True)
+    subprocess.run([python, "-m", "pip", "install", _PYTEST, *requirements(before)], check=True)
     after = survey(python)
     if hiding := [name for name in before if after[name] != before[name]]:
         subprocess.run([python, "-m", "pip", "uninstall", "--yes", *hiding], check=True)

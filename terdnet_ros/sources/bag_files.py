@@ -13,30 +13,35 @@ from terdnet_ros.errors import InputError
 from terdnet_ros.sources.salvage import salvage
 
 _LOG = logging.getLogger(__name__)
+_ROS1_SUFFIXES = (".bag", ".bag.active")
 _ROS2_SUFFIXES = (".mcap", ".db3", ".mcap.zstd", ".db3.zstd")
 Reader = rosbag1.Reader | rosbag2.Reader
 
 
 def is_ros1(path: Path) -> bool:
-    return path.name.endswith((".bag", ".bag.active")) and not path.is_dir()
+    """A folder is, if it holds the parts of a split ROS 1 recording."""
+    if path.is_dir():
+        return not is_bag_folder(path) and bool(_files(path, _ROS1_SUFFIXES))
+    return path.name.endswith(_ROS1_SUFFIXES)
 
 
 def is_bag_folder(path: Path) -> bool:
-    return (path / "metadata.yaml").exists() or bool(_storage_files(path))
+    return (path / "metadata.yaml").exists() or bool(_files(path, _ROS2_SUFFIXES))
 
 
 def open_readers(path: Path, cleanup: ExitStack) -> list[Reader]:
     """In the order of recording. Nothing of the bag is changed."""
     if not path.is_dir():
-        if not (is_ros1(path) or path.name.endswith(_ROS2_SUFFIXES)):
+        if not path.name.endswith(_ROS1_SUFFIXES + _ROS2_SUFFIXES):
             raise InputError("give its folder, or a .mcap, .db3 or .bag file")
         return [_open_file(path, cleanup)]
-    if not (files := _storage_files(path)):
-        raise InputError("the folder holds no .mcap or .db3 file, and no image")
+    if not (files := _files(path, _ROS1_SUFFIXES if is_ros1(path) else _ROS2_SUFFIXES)):
+        raise InputError("the folder holds no .mcap, .db3 or .bag file, and no image")
     # metadata.yaml is written last, so a power cut leaves none.
     if not any(map(_has_unmerged_log, files)):
         with suppress(Exception):
             return [cleanup.enter_context(rosbag2.Reader(path))]
+    _LOG.info("Reading as one recording: %s", ", ".join(file.name for file in files))
     readers = []
     # A file that is there in both forms was cut off while it was being compressed.
     for file in (file for file in files if file.with_suffix("") not in files):
@@ -68,8 +73,8 @@ def _open_file(path: Path, cleanup: ExitStack) -> Reader:
     return cleanup.enter_context(rosbag2.Reader(rescued))
 
 
-def _storage_files(folder: Path) -> list[Path]:
-    return sorted(p for p in folder.glob("[!.]*") if p.name.endswith(_ROS2_SUFFIXES))
+def _files(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
+    return sorted(p for p in folder.glob("[!.]*") if p.name.endswith(suffixes) and p.is_file())
 
 
 def _has_unmerged_log(path: Path) -> bool:
