@@ -133,6 +133,18 @@ def test_depth_is_joined_to_its_image():
         assert store.load(1).depth.mean() == 2
 
 
+@pytest.mark.skipif(not find_spec("message_filters"), reason="needs ROS 2's message_filters")
+def test_depth_that_is_never_in_step_is_named_and_its_images_are_counted():
+    with running(node_command(mode="map", depth_topic="/depth")) as rig:
+        park(rig, {"/depth": RAW_TYPE})
+        for second in range(1, 30):
+            rig.publish("/depth", raw_image(np.ones((48, 64), np.uint16), "16UC1", second + 0.1))
+            rig.publish(RAW, raw_image(noise(), seconds=second))
+            if "never stamped within 20 ms" in rig.diagnostics().message:
+                break
+        assert (second < 29, counters(rig)["without depth"]) == (True, str(second))
+
+
 def test_a_misspelt_topic_is_reported_with_those_that_exist():
     with running(node_command(mode="map", image_topic="/camera/imgae")) as rig:
         rig.node.create_publisher(Image, RAW, 1)
