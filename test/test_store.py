@@ -49,8 +49,9 @@ def test_image_calibration_and_depth_come_back(tmp_path):
     np.testing.assert_allclose(loaded.depth, [[0, 1.234, 0]])
 
 
-def test_a_map_in_format_1_opens_whole(tmp_path):
-    with reader(copytree(ROOT / "test" / "fixtures" / "map_format_1", tmp_path / "map")) as store:
+@pytest.mark.parametrize("fixture", ["map_format_1", "map_format_2_with_checksums"])
+def test_a_stored_map_opens_whole(tmp_path, fixture):
+    with reader(copytree(ROOT / "test" / "fixtures" / fixture, tmp_path / "map")) as store:
         assert (store.map_frame, store.poses()[0]) == ("map", [1, 2])
         full, bare = store.load(1), store.load(2)
     np.testing.assert_allclose(full.pose, pose(1.5, 30))
