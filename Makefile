@@ -3,6 +3,8 @@ BIN := .venv/bin
 
 # A sourced ROS installation must not mix with the wheels in .venv.
 unexport PYTHONPATH AMENT_PREFIX_PATH CMAKE_PREFIX_PATH RMW_IMPLEMENTATION LD_LIBRARY_PATH
+# Modules are compiled as they are first used, and the tests start many processes.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: setup demo test lint
 
