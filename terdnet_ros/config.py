@@ -100,7 +100,7 @@ class InputConfig(Settings):
 
 def default_map_path(namespace: str = "/scd") -> Path:
     """Each camera's node has a namespace of its own, and so a map of its own."""
-    home = Path(os.environ.get("ROS_HOME") or "~/.ros").expanduser() / "terdnet_ros"
+    home = expanded(os.environ.get("ROS_HOME") or "~/.ros") / "terdnet_ros"
     return home / ("map" if namespace == "/scd" else "map" + namespace.replace("/", "."))
 
 

@@ -57,7 +57,7 @@ def last_words(tmp_path, fault, frames, **parameters):
             send = rig.publish if frame is frames[-1] else rig.show
             send(RAW, raw_image(frame.image, seconds=second))
         status = rig.process.wait(60)
-        rig.spin_until(time.monotonic() + 0.5)
+        rig.spin_to(time.monotonic() + 0.5)
     reports = [report.status[0] for report in rig.heard["/diagnostics"]]
     errors = [report.message for report in reports if report.level == DiagnosticStatus.ERROR]
     return status, errors[-1], (tmp_path / "log").read_text()

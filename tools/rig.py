@@ -21,6 +21,7 @@ from sensor_msgs.msg import Image
 
 from terdnet_ros.msg import Result
 from terdnet_ros.ros.bag_player import type_named
+from terdnet_ros.ros.waiting import spin_to
 from terdnet_ros.sources.messages import stamp_of
 from terdnet_ros.sources.route_bag import serialised
 
@@ -35,9 +36,8 @@ def isolate_dds() -> None:
     os.environ["ROS_DOMAIN_ID"] = str(30 + os.getpid() % 70)
     os.environ["FASTRTPS_DEFAULT_PROFILES_FILE"] = str(PROFILE)
     os.environ.pop("ROS_STATIC_PEERS", None)
-    if (
-        os.environ.get("ROS_DISTRO") == "humble"
-    ):  # It has no range, and the profile would undo this.
+    # Humble has no range of discovery, and the profile would undo its own setting.
+    if os.environ.get("ROS_DISTRO") == "humble":
         os.environ["ROS_LOCALHOST_ONLY"] = "1"
         del os.environ["FASTRTPS_DEFAULT_PROFILES_FILE"]
 
@@ -138,11 +138,8 @@ class Rig:
                 raise TimeoutError("The node did not answer.")
             self._executor.spin_once(timeout_sec=0.05)
 
-    def spin_until(self, moment: float) -> None:
-        """By `time.monotonic`."""
-        self._executor.spin_once(timeout_sec=0)
-        while (left := moment - time.monotonic()) > 0:
-            self._executor.spin_once(timeout_sec=left)
+    def spin_to(self, moment: float) -> None:
+        spin_to(self._executor, moment)
 
     def interrupt(self) -> int:
         """Press Ctrl-C, and return the exit status."""

@@ -46,7 +46,7 @@ def main(minutes: float = 30, model: str = Config().model) -> None:
                 is_dropout = len(loops) % _DROPOUT_EVERY == _DROPOUT_EVERY // 2
                 loops.append(_play(rig, messages, sent, home, is_dropout=is_dropout))
                 print(f"loop {len(loops)}: {loops[-1].memory:.0f} MB", flush=True)
-            rig.spin_until(time.monotonic() + 3)
+            rig.spin_to(time.monotonic() + 3)
             counters = {entry.key: entry.value for entry in rig.diagnostics().values}
             results = sum(len(loop.latencies) for loop in loops) + len(rig.heard["/scd/result"])
             checks = _judge(loops) | _account_for(sent[_IMAGE], results, counters)
@@ -74,10 +74,10 @@ def _play(rig: Rig, bag: Bag, sent: Counter[str], home: Path, *, is_dropout: boo
     process, memory, began = psutil.Process(rig.process.pid), [], time.monotonic()
     camera = {topic: kind for topic, kind in bag.types.items() if topic != "/tf"}
     for topic in camera if is_dropout else ():
-        rig.spin_until(time.monotonic() + 0.2)  # Until its last message has been delivered.
+        rig.spin_to(time.monotonic() + 0.2)  # Until its last message has been delivered.
         rig.disconnect(topic)
     for topic, recorded, data in bag.serialised({"/tf"} if is_dropout else bag.types):
-        rig.spin_until(began + (recorded - bag.start) / NANOSECONDS)
+        rig.spin_to(began + (recorded - bag.start) / NANOSECONDS)
         rig.publish(topic, data)
         sent[topic] += 1
         if topic == "/tf" and not sent[topic] % _RATE:

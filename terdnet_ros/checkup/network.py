@@ -10,8 +10,7 @@ from terdnet_ros.errors import ModelError, explained
 from terdnet_ros.evaluation.bench_route import shot
 from terdnet_ros.models.hub import SOURCES
 from terdnet_ros.models.weights_file import path_of, read_spec
-from terdnet_ros.runtime.exported import ENCODER
-from terdnet_ros.runtime.loading import has_cuda_driver
+from terdnet_ros.runtime.loading import has_cuda_driver, is_export
 
 _SIZE = (640, 480)
 _SLOW = 1.0  # Seconds. Events need about a frame a second.
@@ -42,7 +41,7 @@ def check_network(config: Config) -> Iterator[Finding]:
 
 def _weights(config: Config) -> Finding:
     path = path_of(config.model)
-    if (path / ENCODER).is_file():
+    if is_export(config.model):
         return Finding("weights", "ok", f"{path} is an export, which needs no other file.")
     try:
         shape = read_spec(path).architecture

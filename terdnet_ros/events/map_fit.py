@@ -35,5 +35,8 @@ class MapFit:
 
 
 def _fits(look: Look) -> bool:
-    is_quiet = (look.mask > 0).mean() < _QUIET * look.pair.warp.to_keyframe.visible.mean()
-    return look.pair.agreement >= _GOOD_AGREEMENT or (look.pair.confirmed and bool(is_quiet))
+    return look.pair.agreement >= _GOOD_AGREEMENT or (look.pair.confirmed and _is_quiet(look))
+
+
+def _is_quiet(look: Look) -> bool:
+    return bool((look.mask > 0).mean() < _QUIET * look.pair.warp.to_keyframe.visible.mean())

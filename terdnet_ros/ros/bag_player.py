@@ -13,6 +13,7 @@ from rclpy.time import Time
 from rosgraph_msgs.msg import Clock
 
 from terdnet_ros.frames import NANOSECONDS
+from terdnet_ros.ros.waiting import spin_to
 from terdnet_ros.sources.bag import Bag
 
 _QUEUE = 100
@@ -45,10 +46,7 @@ class BagPlayer:
         began = time.monotonic()
         for topic, recorded, data in self._bag.serialised(spans, max(first, 0), last):
             if spans[topic][0] <= recorded < spans[topic][1]:
-                due = began + (recorded - first) / NANOSECONDS / rate
-                self._executor.spin_once(timeout_sec=0)
-                while (left := due - time.monotonic()) > 0:
-                    self._executor.spin_once(timeout_sec=left)
+                spin_to(self._executor, began + (recorded - first) / NANOSECONDS / rate)
                 self._clock.publish(Clock(clock=Time(nanoseconds=recorded).to_msg()))
                 self.publishers[topic].publish(data)
 

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterator
 from importlib import import_module
+from itertools import chain
 
 import numpy as np
 import rclpy
@@ -76,12 +77,8 @@ def check_robot(config: Config, seconds: float) -> Iterator[Finding]:
         yield Finding("QoS", "ok", f"The camera is best effort. If images go missing: {LOSS_CURE}")
     frames = (assembler.assemble(*messages) for messages in reversed(heard))
     newest = next(frames)
-    best = newest if isinstance(newest, Frame) else next(filter(_is_frame, frames), newest)
+    best = next((f for f in chain([newest], frames) if isinstance(f, Frame)), newest)
     yield from _about(best, frame_of(heard[-1][0]), config)
-
-
-def _is_frame(assembled: Frame | Result) -> bool:
-    return isinstance(assembled, Frame)
 
 
 def _about(frame: Frame | Result, camera: str, config: Config) -> Iterator[Finding]:

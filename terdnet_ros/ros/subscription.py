@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from rclpy.exceptions import InvalidTopicNameException
 from rclpy.node import Node
@@ -35,8 +34,11 @@ class MatchedSubscription:
         self.types = {f"{t.__module__.partition('.')[0]}/msg/{t.__name__}": t for t in types}
         self.received, self._heard = 0, time.monotonic()
         self._subscription: Subscription | None = None
-        self._terms: tuple[Any, ...] = ()
-        self.is_reliable = False
+        self._terms: tuple[type | None, bool, bool] = None, False, False  # Type, reliable, latched.
+
+    @property
+    def is_reliable(self) -> bool:
+        return self._terms[1]
 
     @property
     def silence(self) -> float:
@@ -56,7 +58,6 @@ class MatchedSubscription:
         if (kind, reliable, latched) == self._terms:
             return
         self._terms, self._heard = (kind, reliable, latched), time.monotonic()
-        self.is_reliable = reliable
         self.close()
         qos = QoSProfile(
             depth=self._depth,

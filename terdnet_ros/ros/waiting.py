@@ -14,3 +14,10 @@ def spin_until(executor: Executor, condition: Callable[[], object], seconds: flo
             return False
         executor.spin_once(timeout_sec=0.05)
     return True
+
+
+def spin_to(executor: Executor, moment: float) -> None:
+    """By `time.monotonic`. It spins once even if that has passed."""
+    executor.spin_once(timeout_sec=0)
+    while (left := moment - time.monotonic()) > 0:
+        executor.spin_once(timeout_sec=left)

@@ -15,6 +15,7 @@ from zipfile import BadZipFile
 import numpy as np
 from platformdirs import user_cache_path
 
+from terdnet_ros.files import expanded
 from terdnet_ros.frames import Array
 
 _LOG = logging.getLogger(__name__)
@@ -76,7 +77,7 @@ def entries_of(folder: Path) -> list[Path]:
 
 
 def _root() -> Path:
-    return Path(os.environ.get("TERDNET_CACHE") or user_cache_path("terdnet_ros")).expanduser()
+    return expanded(os.environ.get("TERDNET_CACHE") or user_cache_path("terdnet_ros"))
 
 
 @cache

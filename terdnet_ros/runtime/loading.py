@@ -17,11 +17,15 @@ from terdnet_ros.runtime.exported import ENCODER, ExportedEngine, Graph
 _LOG = logging.getLogger(__name__)
 
 
+def is_export(model: str) -> bool:
+    return (path_of(model) / ENCODER).is_file()
+
+
 def load_engine(config: ModelConfig) -> Engine:
-    is_export = (path_of(config.model) / ENCODER).is_file()
-    if is_export and config.runtime == "torch":
+    exported = is_export(config.model)
+    if exported and config.runtime == "torch":
         raise ModelError(f"{config.model} is an ONNX export, which runtime torch cannot run.")
-    if is_export:
+    if exported:
         engine: Engine = ExportedEngine(path_of(config.model), _loader(config, _onnx_gpu(config)))
     elif config.runtime == "torch" or (config.runtime == "auto" and _gpu(config) is not None):
         engine = _in_torch(config)
