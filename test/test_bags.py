@@ -12,9 +12,12 @@ from samples import DEMO_BAG, at, frame, noise, pose, pose_message, raw_image
 from terdnet_ros.config import Config
 from terdnet_ros.errors import InputError
 from terdnet_ros.frames import Frame, Status
+from terdnet_ros.robustness.cases import load_cases
+from terdnet_ros.robustness.settings import RobustnessConfig
 from terdnet_ros.sources.bag import Bag
 from terdnet_ros.sources.bag_frames import bag_frames
 from terdnet_ros.sources.bag_topics import with_topics_of
+from terdnet_ros.sources.image_files import write_image
 from terdnet_ros.sources.route_bag import CAMERA_FRAME, DEPTH, IMAGE, MOUNT, RouteBag, transform
 
 
@@ -102,6 +105,15 @@ def test_every_storage_gives_the_same_frames(route, tmp_path, form):
     frames = frames_of(FORMS[form](route, tmp_path / "copy"))
     assert [f.pose[0, 3] for f in frames] == pytest.approx(np.arange(1, 11) / 10)
     assert all(f.depth.mean() == 1 for f in frames)
+
+
+def test_the_misalignment_test_reads_a_split_ros1_bag_but_prefers_pairs_beside_it(route, tmp_path):
+    config = RobustnessConfig(dataset=split_for_ros1(route, tmp_path / "copy"))
+    with pytest.raises(InputError, match="a bag that passes some place twice"):
+        load_cases(config)
+    for visit in ("t0", "t1"):
+        write_image(config.dataset / visit / "door.png", noise())
+    assert len(list(load_cases(config))) == 1
 
 
 @pytest.mark.parametrize("padding", [0, 4096], ids=["cut", "cut and padded with zeros"])

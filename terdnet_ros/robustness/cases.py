@@ -19,7 +19,7 @@ from terdnet_ros.mapping.recorder import Recorder
 from terdnet_ros.patrol import find_keyframes
 from terdnet_ros.robustness.settings import RobustnessConfig
 from terdnet_ros.sources.bag import Bag
-from terdnet_ros.sources.bag_files import is_bag_folder
+from terdnet_ros.sources.bag_files import is_bag_folder, is_ros1
 from terdnet_ros.sources.bag_frames import bag_frames
 from terdnet_ros.sources.bag_topics import given_topic, with_topics_of
 from terdnet_ros.sources.datasets import for_scoring, labelled_sets
@@ -48,7 +48,9 @@ def load_cases(config: RobustnessConfig) -> Iterator[Case]:
         raise InputError("Give the bag that belongs to this map as dataset.")
     if not path.exists():
         raise InputError(f"There is no bag or folder of pairs at {path}.")
-    is_bag = path.is_file() or is_bag_folder(path)
+    # Pairs lie in subfolders, perhaps beside the ROS 1 bag that they were taken from.
+    is_split_ros1 = is_ros1(path) and not any(p.is_dir() for p in path.glob("[!.]*"))
+    is_bag = path.is_file() or is_bag_folder(path) or is_split_ros1
     if config.map_path and not is_bag:
         raise InputError(f"{path} is not a bag, so it cannot be tested against a map.")
     cases = _of_bag(path, config) if is_bag else _of_pairs(path, config)
