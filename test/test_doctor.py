@@ -1,5 +1,6 @@
 """terdnet doctor, beside a robot that is played over DDS on this host."""
 
+import re
 import time
 from contextlib import contextmanager
 from threading import Event, Thread
@@ -13,8 +14,10 @@ from rig import isolate_dds
 from samples import CAMERA, at, pose, raw_image, room
 from stage import UPRIGHT, drive, lap
 from terdnet_ros.checkup import network
+from terdnet_ros.checkup.storage import check_map
 from terdnet_ros.config import Config
 from terdnet_ros.detection.detector import Detector
+from terdnet_ros.errors import MapError
 from terdnet_ros.models.hub import Source
 from terdnet_ros.ros.bag_player import type_named
 from terdnet_ros.sources.route_bag import (
@@ -113,4 +116,21 @@ def test_a_wrong_device_and_a_map_in_another_frame_fail(terdnet):
     status, printed = terdnet("doctor", "--seconds", 0, "--device", "cuda:99", *weights)
     assert status == 1
     assert "FAILED  device: Device 'cuda:99'" in printed
-    assert "FAILED  map: It was recorded in 'world'" in printed
+    assert re.search("FAILED  map: .* 'world'.* Change map_frame", printed)
+
+
+@pytest.mark.parametrize("mode", ["auto", "detect"])
+@pytest.mark.parametrize("frames", [0, 1])
+@pytest.mark.parametrize(
+    ("recorded", "asked"), [("map", "map"), ("world", "map"), ("odom", "odom")]
+)
+def test_the_doctor_judges_a_map_as_a_patrol_does(mode, frames, recorded, asked, caplog):
+    drive(lap(0)[:frames], "map", map_frame=recorded)
+    finding = next(check_map(Config(mode=mode, map_frame=asked)))
+    caplog.clear()
+    try:
+        drive([], mode, map_frame=asked)
+        verdict = "warning" if caplog.records else "ok"
+    except MapError:
+        verdict = "FAILED"
+    assert finding.verdict == verdict

@@ -10,6 +10,7 @@ from terdnet_ros.config import Config
 from terdnet_ros.errors import MapError
 from terdnet_ros.mapping.database import is_writable
 from terdnet_ros.mapping.store import FILE_NAME, KeyframeStore
+from terdnet_ros.mapping.suitability import check_suitable
 
 _LOW = 1e9  # Bytes.
 
@@ -23,18 +24,20 @@ def check_map(config: Config) -> Iterator[Finding]:
     elif records and not file.exists():
         yield Finding("map", "ok", f"The first drive will be recorded in {config.map_path}.")
     else:
-        yield _stored(config)
+        yield _stored(config, records)
     if (free := shutil.disk_usage(existing).free) < _LOW:
         text = f"Only {free / 1e6:.0f} MB are free in {existing}, and a full disk ends the node."
         yield Finding("map", "warning", f"{text} Free some space.")
 
 
-def _stored(config: Config) -> Finding:
+def _stored(config: Config, records: bool) -> Finding:
     try:
         with closing(KeyframeStore(config.map_path)) as store:
-            count, frame = len(store), store.map_frame
+            count, caveat = len(store.poses()[0]), ""
+            if not (records and store.is_blank):  # Recording gives a blank map its frame anew.
+                caveat = check_suitable(store, count, config, is_same_run=False)
     except MapError as error:
         return Finding("map", "FAILED", str(error))
-    if count and frame != config.map_frame:
-        return Finding("map", "FAILED", f"It was recorded in '{frame}'. Set map_frame to that.")
+    if caveat:
+        return Finding("map", "warning", caveat)
     return Finding("map", "ok", f"{config.map_path} has {count} keyframes.")

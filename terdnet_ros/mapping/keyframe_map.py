@@ -12,6 +12,7 @@ from terdnet_ros.errors import MapError
 from terdnet_ros.frames import Array, Frame, Match
 from terdnet_ros.mapping.pose_index import PoseIndex, offsets
 from terdnet_ros.mapping.store import KeyframeStore, Standing
+from terdnet_ros.mapping.suitability import check_suitable
 from terdnet_ros.mapping.zones import Zones
 
 _LOG = logging.getLogger(__name__)
@@ -20,11 +21,6 @@ _LOG = logging.getLogger(__name__)
 _LEAVING = 1.5
 _DECODED = 8  # Keyframes. The chooser, the network and an event read the same ones in turn.
 _LONGEST_STRIDE = 4.0  # Metres. A longer gap between two keyframes is a break in the route.
-
-
-def holds_for_one_run(map_frame: str) -> bool:
-    """Odometry starts from zero wherever the robot is switched on."""
-    return "odom" in map_frame.rpartition("/")[2]
 
 
 class KeyframeMap:
@@ -37,7 +33,8 @@ class KeyframeMap:
         )
         try:
             ids, poses = self.store.poses()
-            self._check_fit(len(ids), writing, is_same_run)
+            if caveat := check_suitable(self.store, len(ids), config, is_same_run=is_same_run):
+                _LOG.warning(caveat)
             self._standings, self.zones = self.store.standings(), Zones(self.store)
         except MapError:
             self.store.close()
@@ -160,21 +157,3 @@ class KeyframeMap:
         ]
         stride = min(strides, default=0)
         return max(self._config.max_distance, stride if stride <= _LONGEST_STRIDE else 0)
-
-    def _check_fit(self, count: int, writing: bool, is_same_run: bool) -> None:
-        folder, frame = self.store.folder, self.store.map_frame
-        if count == 0 and not (writing or is_same_run):
-            raise MapError(f"The map in {folder} has no keyframes to compare with.")
-        if frame != self._config.map_frame:
-            raise MapError(
-                f"The map in {folder} was recorded in the frame '{frame}', "
-                f"but map_frame is '{self._config.map_frame}'."
-            )
-        if count and holds_for_one_run(frame) and not is_same_run:
-            fact = f"The map in {folder} was recorded in '{frame}', which holds for one run only."
-            if writing:
-                raise MapError(
-                    f"{fact} Choose a new map_path or, if the robot starts from the same spot, "
-                    "mode detect."
-                )
-            _LOG.warning("%s It fits only if the robot started from the same spot.", fact)

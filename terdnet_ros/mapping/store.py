@@ -82,6 +82,11 @@ class KeyframeStore:
     def __len__(self) -> int:
         return int(self.db.value(f"SELECT count(*) FROM {_IN_USE}"))
 
+    @property
+    def is_blank(self) -> bool:
+        """It has no keyframe, not even a retired one."""
+        return not self.db.rows("SELECT 1 FROM keyframes LIMIT 1")
+
     def add(self, frame: Frame, standing: Standing | None = None, edit: int | None = None) -> int:
         columns = frame_columns(frame)
         with self.db.transaction():
@@ -163,5 +168,5 @@ class KeyframeStore:
     def _prepare(self, map_frame: str) -> None:
         with self.db.transaction():
             self.db.upgrade()
-            if not self.db.value("SELECT count(*) FROM keyframes"):
+            if self.is_blank:
                 self.db.write("REPLACE INTO properties VALUES ('frame', ?)", map_frame)

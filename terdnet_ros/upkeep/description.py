@@ -10,8 +10,8 @@ from terdnet_ros.config import Config
 from terdnet_ros.events.store import EventStore
 from terdnet_ros.frames import Array, Event, State
 from terdnet_ros.mapping import edits
-from terdnet_ros.mapping.keyframe_map import holds_for_one_run
 from terdnet_ros.mapping.store import KeyframeStore
+from terdnet_ros.mapping.suitability import holds_for_one_run
 from terdnet_ros.mapping.zones import Zones
 
 _LISTED_EDITS = 5
