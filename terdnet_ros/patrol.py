@@ -102,7 +102,7 @@ class Patrol:
         self._recorder.end_stretch()
         result, look = comparer.compare(frame, matches)
         if result.match and result.status is not Status.NO_KEYFRAME:
-            self._fit.add(result.match.keyframe_id, look)
+            self._fit.add(result.match.keyframe_id, frame.stamp, look)
         if look is None:
             return replace(result, detail="; ".join(filter(None, (result.detail, self._fit.doubt))))
         self.coverage.add(look.keyframe_id)

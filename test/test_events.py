@@ -173,6 +173,26 @@ def test_a_map_of_another_site_raises_nothing_and_says_why():
     assert "another site" in results[-1].problem
 
 
+def faintly_alike(frames):
+    """Enough of the wall is left to align with, but too little for a keyframe to fit."""
+    return [
+        replace(f, image=f.image // 3 + shot(f.pose[0, 3] + 9, 0).image // 3 * 2) for f in frames
+    ]
+
+
+def test_a_map_that_looks_alike_raises_nothing_before_enough_keyframes_are_seen():
+    drive(faintly_alike(lap(0)), "map")
+    slow_start = [shot(0.16 * (i // 2), 100 + PERIOD * i, [BOX]) for i in range(12)]
+    results = drive(slow_start)
+    assert all(result.change.regions for result in results)
+    assert (raised(results), "another site" in results[2].problem) == ([], True)
+
+
+def test_a_robot_that_parks_before_any_keyframe_has_fitted_still_raises_its_event():
+    drive(faintly_alike(lap(0)), "map")
+    assert len(raised(drive(lap(1, [BOX])[:3] + parked(1.015, [BOX], x=0.32)))) == 1
+
+
 @with_and_without_depth
 def test_an_event_is_announced_once_and_clears_when_the_scene_is_restored(depth):
     drive(lap(0, depth=depth), "map")
