@@ -129,6 +129,11 @@ class MapConfig(Settings):
     )
 
     @property
+    def records(self) -> bool:
+        """Whether the mode writes to the map."""
+        return self.mode != "detect"
+
+    @property
     def close_limits(self) -> tuple[float, float]:
         """Metres and degrees within which one keyframe can stand in for another."""
         return self.max_distance / 2, self.max_angle / 2

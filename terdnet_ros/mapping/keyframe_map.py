@@ -27,9 +27,8 @@ class KeyframeMap:
     def __init__(self, config: Config, *, is_same_run: bool = False) -> None:
         """`is_same_run` says that this process has had it open until just now."""
         self._config = config
-        writing = config.mode != "detect"
         self.store = KeyframeStore(
-            config.map_path, write_in_frame=config.map_frame if writing else None
+            config.map_path, write_in_frame=config.map_frame if config.records else None
         )
         try:
             ids, poses = self.store.poses()

@@ -12,8 +12,8 @@ def holds_for_one_run(map_frame: str) -> bool:
 
 def check_suitable(store: KeyframeStore, count: int, config: Config, *, is_same_run: bool) -> str:
     """Refuses a map of `count` usable keyframes, or gives a caveat if there is one."""
-    folder, frame, writing = store.folder, store.map_frame, config.mode != "detect"
-    if count == 0 and not (writing or is_same_run):
+    folder, frame = store.folder, store.map_frame
+    if count == 0 and not (config.records or is_same_run):
         raise MapError(f"The map in {folder} has no keyframes to compare with. Record some first.")
     if frame != config.map_frame:
         raise MapError(
@@ -23,7 +23,7 @@ def check_suitable(store: KeyframeStore, count: int, config: Config, *, is_same_
     if not (count and holds_for_one_run(frame)) or is_same_run:
         return ""
     fact = f"The map in {folder} was recorded in '{frame}', which holds for one run only."
-    if writing:
+    if config.records:
         raise MapError(
             f"{fact} Choose a new map_path or, if the robot starts from the same spot, mode detect."
         )
