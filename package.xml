@@ -1,7 +1,7 @@
 <?xml version="1.0"?>
 <package format="3">
   <name>terdnet_ros</name>
-  <version>0.7.0</version>
+  <version>0.8.0</version>
   <description>Tells a robot what has changed since it last passed by, with TERDNet.</description>
   <maintainer email="maintainers@example.org">terdnet_ros maintainers</maintainer>
   <license>Apache-2.0</license>
@@ -30,6 +30,7 @@
   <exec_depend>ros2launch</exec_depend>
   <exec_depend>rosgraph_msgs</exec_depend>
   <exec_depend>rosidl_default_runtime</exec_depend>
+  <exec_depend>rviz2</exec_depend>
   <exec_depend>std_srvs</exec_depend>
   <exec_depend>tf2_msgs</exec_depend>
   <exec_depend>visualization_msgs</exec_depend>

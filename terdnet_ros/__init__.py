@@ -2,6 +2,7 @@
 
 from pkgutil import extend_path
 
+from terdnet_ros.version import __version__ as __version__
+
 # The generated terdnet_ros.msg may be installed in another folder than this source.
 __path__ = extend_path(__path__, __name__)
-__version__ = "0.7.0"

@@ -1,5 +1,6 @@
 """Paths and files."""
 
+import hashlib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +11,16 @@ from typing import BinaryIO
 def expanded(path: str | Path) -> Path:
     """Path.expanduser would raise for a name that merely starts with a tilde."""
     return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
+def sha256_of(*paths: Path) -> str:
+    """Of the files' contents, one after the other."""
+    digest = hashlib.sha256()
+    for path in paths:
+        with path.open("rb") as file:
+            while block := file.read(2**20):
+                digest.update(block)
+    return digest.hexdigest()
 
 
 @contextmanager

@@ -41,7 +41,11 @@ def resized_mask(mask: Array, size: tuple[int, int]) -> Array:
 
 def sampled(image: Array, places: Array, interpolation: int = cv2.INTER_LINEAR) -> Array:
     """The image's values at float32 (H, W, 2) places. Beyond its border, those of the border."""
-    return cv2.remap(image, places, None, interpolation, None, cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
+    maps: Any = places, None
+    if interpolation != cv2.INTER_NEAREST:
+        # OpenCV 4 rounds to 1/32 px and 5 does not. A replay must align as the robot did.
+        maps = cv2.convertMaps(*maps, cv2.CV_16SC2)  # type: ignore[call-overload]
+    return cv2.remap(image, maps[0], maps[1], interpolation, None, cv2.BORDER_REPLICATE)
 
 
 def resampling(source: tuple[int, int], target: tuple[int, int]) -> Array:

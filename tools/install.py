@@ -21,8 +21,8 @@ _KEPT = {
     "torchvision": "torchvision",
     "onnxruntime": "onnxruntime",
 }
-# A plugin that comes with huggingface_hub crashes Ubuntu 22.04's pytest 6. Jazzy has 7.
-_PYTEST = "pytest>=7,<8"
+# A plugin that comes with huggingface_hub crashes Ubuntu 22.04's pytest 6.
+_PYTEST = "pytest>=7,<8; python_version < '3.11'"
 _SURVEY = """
 import importlib, importlib.util, json, sys
 found = map(importlib.import_module, filter(importlib.util.find_spec, sys.argv[1:]))

@@ -13,7 +13,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        distro: [humble, jazzy]
+        distro: [humble, jazzy, kilted, lyrical]
     runs-on: ubuntu-24.04
     timeout-minutes: 60
     container:

@@ -4,8 +4,8 @@ import platform
 from collections.abc import Iterator
 from importlib import import_module
 
-from terdnet_ros import __version__
 from terdnet_ros.checkup.finding import Finding
+from terdnet_ros.version import __version__
 
 _LIBRARIES = {
     "numpy": "NumPy",

@@ -1,11 +1,11 @@
 """The encoders' pretrained weights on Hugging Face. Nothing else here uses the network."""
 
-import hashlib
 import os
 from pathlib import Path
 from typing import NamedTuple
 
 from terdnet_ros.errors import ModelError
+from terdnet_ros.files import sha256_of
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # It reads this as it is imported.
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
@@ -77,7 +77,7 @@ def weights_of(encoder: str) -> Path:
     source = SOURCES[encoder]
     # The cache comes first so that a robot with no network starts without waiting for one.
     path = source.cached() or _download(source)
-    if source.sha256 and _sha256_of(path) != source.sha256:
+    if source.sha256 and sha256_of(path) != source.sha256:
         raise ModelError(
             f"{path.resolve()} is not the published {source.repository}: its SHA-256 differs. "
             "Delete it, and it is downloaded again."
@@ -98,11 +98,3 @@ def _download(source: Source) -> Path:
             "The encoder's weights are not cached and could not be downloaded "
             f"({type(error).__name__}). {source.by_hand}"
         ) from error
-
-
-def _sha256_of(path: Path) -> str:
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while block := file.read(2**20):
-            digest.update(block)
-    return digest.hexdigest()

@@ -31,7 +31,8 @@ class Refiner(nn.Module):
     def forward(self, logits: Tensor, h: Tensor, t0: Tensor, t1: Tensor) -> Tensor:
         """Correct logits (B, 2, H, W), given the GRU's state and uint8 RGB images (B, ?, ?, 3)."""
         # In logarithms, a change of light is an offset, which a convolution can remove.
-        shades = torch.cat([t0, t1]).permute(0, 3, 1, 2).add(float(_BLACK)).log() - 4.6
+        pixels = torch.cat([t0.float(), t1.float()])  # TensorRT can only cast uint8.
+        shades = pixels.permute(0, 3, 1, 2).add(_BLACK).log() - 4.6
         shades = F.pixel_unshuffle(at_size(shades, logits.shape[2:]), 2)
         shades = shades.to(h.dtype, memory_format=torch.channels_last)
         (s0, s1), (f0, f1) = shades.chunk(2), self.stem(shades).chunk(2)

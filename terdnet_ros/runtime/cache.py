@@ -19,7 +19,7 @@ from terdnet_ros.files import expanded
 from terdnet_ros.frames import Array
 
 _LOG = logging.getLogger(__name__)
-_ENTRY = re.compile(r"[0-9a-f]{32}(\.npz|-int8|-float32)|\.partial_\w{8}")
+_ENTRY = re.compile(r"[0-9a-f]{32}(\.npz|-int8|-float16|-float32)|\.partial_\w{8}")
 _LEFT_FREE = 1e9  # Bytes. The map may be on the same disk.
 
 

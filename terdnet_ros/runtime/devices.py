@@ -1,5 +1,6 @@
 """Choosing the device and its number format."""
 
+import logging
 import re
 
 import torch
@@ -9,11 +10,28 @@ from terdnet_ros.errors import ModelError
 from terdnet_ros.runtime import cpu
 from terdnet_ros.runtime.linears import Int8Linear, PackedLinear, replace_linears
 
+_LOG = logging.getLogger(__name__)
+
 
 def choose_device(name: str) -> torch.device:
     """`auto`, `cpu`, `cuda` or `cuda:N`. A GPU that was asked for is never replaced by the CPU."""
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if name == "auto" and not torch.cuda.is_available():
+        return torch.device("cpu")
+    device = device_named("cuda" if name == "auto" else name)
+    try:
+        # torch lists a GPU even if this build has no kernels for it.
+        torch.ones(1, device=device).add(1).item()
+    except Exception as error:  # Starting CUDA fails with several types.
+        reason = str(error).partition("\n")[0].rstrip(".")
+        fault = f"This torch cannot compute on {device} ({reason}). Install a build for that GPU"
+        if name != "auto":
+            raise ModelError(f"{fault}, or choose cpu.") from error
+        _LOG.warning("%s; until then, the CPU serves.", fault)
+        return torch.device("cpu")
+    return device
+
+
+def device_named(name: str) -> torch.device:
     if not re.fullmatch(r"cpu|cuda(:[1-9]?[0-9])?", name):
         raise ModelError(f"Unknown device '{name}'. Choose auto, cpu, cuda or cuda:N.")
     device = torch.device(name)

@@ -1,10 +1,11 @@
 """Writing a model as ONNX graphs that take images of any working size."""
 
+import logging
 import sys
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from typing import Any
 
 import onnx
 import torch
@@ -23,9 +24,10 @@ from terdnet_ros.runtime.exported import (
 from terdnet_ros.runtime.halves import DecoderHalf, EncoderHalf
 from terdnet_ros.runtime.quantisation import quantise
 
-_OPSET = 17
+_OPSET = 18
+# Rows and columns. Both exceed SAM's window, since torch would take a count of one for a constant.
+_EXAMPLE_TOKENS = 15, 17
 _LARGEST_FILE = 1.9e9  # Protobuf's limit. A larger graph keeps its weights beside it.
-Axes = Mapping[str, tuple[int, int]]
 
 
 def export(model: Network, folder: Path, fingerprint: str, *, int8: bool) -> None:
@@ -42,44 +44,53 @@ def export(model: Network, folder: Path, fingerprint: str, *, int8: bool) -> Non
     if model.has_keyframe_encoder:
         encoders[KEYFRAME_ENCODER], facts["keyframe_encoder"] = True, KEYFRAME_ENCODER
     is_fixed = getattr(model.spec.architecture, "fusion", "") == "global"
-    width, height = (is_fixed and model.spec.input_size) or (5 * model.stride, 3 * model.stride)
+    height, width = (tokens * model.stride for tokens in _EXAMPLE_TOKENS)
+    width, height = (is_fixed and model.spec.input_size) or (width, height)
     image, whole = torch.zeros(1, height, width, 3, dtype=torch.uint8), (1, 2)
-    # The tracer would take one tensor given twice for one input.
+
+    def free(axes: tuple[int, int]) -> dict[int, Any]:
+        return {} if is_fixed else dict.fromkeys(axes, torch.export.Dim.DYNAMIC)
+
+    # torch would take one tensor given twice for one input.
     pair = [*model.encode(image, keyframe=True), *model.encode(image.clone())]
     t0, t1 = (model.feature_axes(keyframe=keyframe) for keyframe in (True, False))
-    axes = [whole, *t0.values(), whole, *t1.values()]
-    inputs = dict(zip(decoder_inputs(t0, t1), axes, strict=True))
-    decoder = _traced(DecoderHalf(model), pair, inputs, {"probability": whole}, folder)
+    shapes = (tuple(map(free, [whole, *t0.values(), whole, *t1.values()])),)
+    decoder = _traced(DecoderHalf(model), pair, shapes, decoder_inputs(t0, t1), ["probability"])
     _save(decoder, facts, folder / DECODER)
     for name, keyframe in encoders.items():
         half, outputs = EncoderHalf(model, keyframe=keyframe), t0 if keyframe else t1
-        encoder = _traced(half, [image], {"image": whole}, outputs, folder)
+        encoder = _traced(half, [image], (free(whole),), ["image"], list(outputs))
         if int8:
             quantise(encoder.graph)
         _save(encoder, facts, folder / name)
 
 
 def _traced(
-    half: nn.Module, example: Sequence[Tensor], inputs: Axes, outputs: Axes, scratch: Path
+    half: nn.Module,
+    example: Sequence[Tensor],
+    shapes: tuple[Any, ...],
+    inputs: Sequence[str],
+    outputs: Sequence[str],
 ) -> onnx.ModelProto:
-    free = {
-        name: {rows: f"{name}_rows", columns: f"{name}_columns"}
-        for name, (rows, columns) in {**inputs, **outputs}.items()
-    }
-    with warnings.catch_warnings(), TemporaryDirectory(dir=scratch) as folder:
+    with warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")
-        # torch's newer exporter takes ten times as long, which a first start would wait for.
-        torch.onnx.export(
-            half.eval(),
-            tuple(example),
-            f"{folder}/graph.onnx",
-            input_names=list(inputs),
-            output_names=list(outputs),
-            dynamic_axes=free,
-            opset_version=_OPSET,
-            dynamo=False,
+        traced = torch.export.export(
+            half.eval(), tuple(example), dynamic_shapes=shapes, strict=False
         )
-        return onnx.load(f"{folder}/graph.onnx")
+        program = torch.onnx.export(
+            traced,
+            input_names=inputs,
+            output_names=outputs,
+            opset_version=_OPSET,
+            dynamo=True,
+            optimize=True,
+            verbose=False,
+        )
+    assert program is not None
+    model = program.model_proto
+    for node in model.graph.node:
+        del node.metadata_props[:]  # Stack traces, with this machine's paths.
+    return model
 
 
 def _save(graph: onnx.ModelProto, facts: dict[str, str], path: Path) -> None:
@@ -91,6 +102,7 @@ def _save(graph: onnx.ModelProto, facts: dict[str, str], path: Path) -> None:
 def main() -> None:
     """For a process of its own. It prints what went wrong."""
     folder, fingerprint, precision, name, weights = sys.argv[1:]
+    logging.disable(logging.WARNING)  # The exporter remarks on operators that no network here has.
     try:
         model = load_model(name, Path(weights) if weights else None)
         export(model, Path(folder), fingerprint, int8=precision == "int8")

@@ -11,14 +11,14 @@ from terdnet_ros.errors import ModelError
 from terdnet_ros.frames import Array
 from terdnet_ros.models.weights import load_model
 from terdnet_ros.runtime.exported import ExportedEngine
-from terdnet_ros.runtime.onnx_graph import OnnxGraph
+from terdnet_ros.runtime.loading import graph_loader
 
 _ALLOWED = {"float32": 1e-4, "int8": 2e-2}
 
 
 def departure_from_torch(folder: Path, config: ModelConfig) -> float:
     """The mean difference of their scores. Raises if it is more than rounding explains."""
-    engine = ExportedEngine(folder, OnnxGraph)
+    engine = ExportedEngine(folder, graph_loader(ModelConfig()))
     model = load_model(config.model, config.encoder_weights)
     pair = [engine.shrink(image) for image in _pair()]
     t0, t1 = (torch.from_numpy(image)[None] for image in pair)

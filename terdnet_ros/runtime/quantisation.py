@@ -17,6 +17,7 @@ _ROTATION = (hadamard(_BLOCK) / np.sqrt(_BLOCK)).astype(np.float32)
 _CONSTANTS = {
     "int8/rotation": _ROTATION,
     "int8/blocks": np.array([-1, _BLOCK]),
+    "int8/channels": np.array([-1]),
     "int8/one": np.float32(1),
     "int8/step": np.float32(1 / (ZERO_POINT - 1)),
     "int8/least": np.float32(1e-12),
@@ -25,17 +26,16 @@ _CONSTANTS = {
 
 
 def quantise(graph: GraphProto) -> None:
-    stored = {tensor.name: tensor for tensor in graph.initializer}
+    layers = {tensor.name: tensor for tensor in graph.initializer if _is_layer(tensor)}
+    for node in graph.node:  # A weight that serves anything else has to stay as it is.
+        for name in node.input[:1] if node.op_type == "MatMul" else node.input:
+            layers.pop(name, None)
+    graph.initializer.extend([_rounded(weight) for weight in layers.values()])
     graph.initializer.extend(numpy_helper.from_array(np.array(v), n) for n, v in _CONSTANTS.items())
     nodes = []
     for node in graph.node:
-        weight = stored.get(node.input[1]) if node.op_type == "MatMul" else None
-        if weight is not None and _is_layer(weight):
-            graph.initializer.append(_rounded(weight))
-            nodes += _integer_product(node)
-        else:
-            nodes.append(node)
-    del graph.node[:]
+        nodes += [node] if layers.keys().isdisjoint(node.input) else _integer_product(node)
+    del graph.node[:], graph.value_info[:]  # The latter calls the weights float.
     graph.node.extend(nodes)
 
 
@@ -57,14 +57,14 @@ def _integer_product(product: NodeProto) -> list[NodeProto]:
     x, weight = product.input
     nodes: list[NodeProto] = []
 
-    def add(operation: str, *inputs: str, **attributes: int | list[int]) -> str:
+    def add(operation: str, *inputs: str, **attributes: int) -> str:
         output = f"{product.output[0]}/{len(nodes)}"
         nodes.append(helper.make_node(operation, inputs, [output], **attributes))  # type: ignore[arg-type]
         return output
 
     rotated = add("MatMul", add("Reshape", x, "int8/blocks"), "int8/rotation")
     x = add("Reshape", rotated, add("Shape", x))
-    peaks = add("ReduceMax", add("Abs", x), axes=[-1])
+    peaks = add("ReduceMax", add("Abs", x), "int8/channels")
     scales = add("Add", add("Mul", peaks, "int8/step"), "int8/least")
     integers = add("QuantizeLinear", add("Div", x, scales), "int8/one", "int8/zero")
     # The runtime fuses these three into one integer kernel.

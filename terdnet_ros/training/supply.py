@@ -6,10 +6,10 @@ from uuid import uuid4
 
 import numpy as np
 
-from terdnet_ros import __version__
 from terdnet_ros.training.material import Material
 from terdnet_ros.training.recipe import Recipe
 from terdnet_ros.training.scenes import Scene, make_scene
+from terdnet_ros.version import __version__
 
 TURN = 10  # Scenes. A rendered site is worth building only for several.
 
