@@ -36,7 +36,7 @@ install(DIRECTORY config demo launch DESTINATION share/${PROJECT_NAME} PATTERN _
 if(BUILD_TESTING AND NOT MESSAGES_ONLY)
   find_package(ament_cmake_pytest REQUIRED)
   # Those that depend on ROS and on how the package is installed. `pytest` runs them all.
-  foreach(name doctor inputs launch node)
+  foreach(name doctor inputs launch node ros_versions)
     ament_add_pytest_test(${name} test/test_${name}.py
       TIMEOUT 1800 WORKING_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/ament_cmake_pytest)
   endforeach()

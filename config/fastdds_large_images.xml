@@ -2,7 +2,8 @@
 <!--
   Fast DDS's default shared-memory segment is smaller than one image, so a best-effort camera loses
   most of its frames. Only the publisher's side can cure that: start the camera driver with
-  FASTRTPS_DEFAULT_PROFILES_FILE set to this file. UDP stays on for other hosts.
+  FASTDDS_DEFAULT_PROFILES_FILE (before Kilted, FASTRTPS_DEFAULT_PROFILES_FILE) set to this file.
+  UDP stays on for other hosts.
 -->
 <profiles xmlns="http://www.eprosima.com/XMLSchemas/fastRTPS_Profiles">
   <transport_descriptors>

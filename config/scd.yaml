@@ -7,6 +7,8 @@
     camera_info_topic: ""
     # Depth registered to the image. Empty: none.
     depth_topic: ""
+    # Such as /robot1/tf. Its static twin ends in _static.
+    tf_topic: /tf
     # Odometry, PoseStamped or PoseWithCovarianceStamped. Empty: use TF.
     pose_topic: ""
     # Whose pose pose_topic gives. Empty: Odometry's child frame, or base_link.
@@ -15,7 +17,7 @@
     covariance_topic: /amcl_pose
     # The fixed frame. A map in odom holds for one run only.
     map_frame: map
-    # Seconds to wait for a pose that is newer than the image.
+    # Seconds that an image waits for a newer pose, or for depth.
     pose_wait: 0.6
     # Poses more seconds apart than this are not interpolated.
     max_pose_gap: 1.0

@@ -38,5 +38,5 @@ def nodes(context: LaunchContext) -> list[Node]:
     return [
         node("scd_node", namespace, own.plain() | decided, use_sim_time=True),
         node("replay_node", namespace, settings, ends_launch=True),
-        *rviz(context, own.map_frame, use_sim_time=True),
+        *rviz(context, own.map_frame, own.tf_topic, use_sim_time=True),
     ]

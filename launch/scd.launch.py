@@ -41,7 +41,8 @@ def nodes(context: LaunchContext) -> list[Node]:
     in_file = read_parameters(file, arguments["namespace"]) if file else {}
     asked = arguments["use_sim_time"] or in_file.get("use_sim_time")
     use_sim_time = str(asked).lower() in ("true", "1")
+    frames = settings.get("map_frame", "map"), settings.get("tf_topic", "/tf")
     return [
         node("scd_node", arguments["namespace"], settings, use_sim_time=use_sim_time),
-        *rviz(context, settings.get("map_frame", "map"), use_sim_time=use_sim_time),
+        *rviz(context, *frames, use_sim_time=use_sim_time),
     ]

@@ -78,6 +78,9 @@ class InputConfig(Settings):
     )
     camera_info_topic: str = Field("", description="Empty: camera_info beside the image topic.")
     depth_topic: str = Field("", description="Depth registered to the image. Empty: none.")
+    tf_topic: str = Field(
+        "/tf", min_length=1, description="Such as /robot1/tf. Its static twin ends in _static."
+    )
     pose_topic: str = Field(
         "", description="Odometry, PoseStamped or PoseWithCovarianceStamped. Empty: use TF."
     )
@@ -91,11 +94,26 @@ class InputConfig(Settings):
         "map", min_length=1, description="The fixed frame. A map in odom holds for one run only."
     )
     pose_wait: float = Field(
-        0.6, ge=0, le=10, description="Seconds to wait for a pose that is newer than the image."
+        0.6, ge=0, le=10, description="Seconds that an image waits for a newer pose, or for depth."
     )
     max_pose_gap: float = Field(
         1.0, gt=0, le=60, description="Poses more seconds apart than this are not interpolated."
     )
+
+    @property
+    def static_topic(self) -> str:
+        return f"{self.tf_topic}_static"
+
+    @property
+    def localiser_topic(self) -> str:
+        """A robot whose TF is in a namespace has its AMCL there too."""
+        is_default = self.covariance_topic == InputConfig.model_fields["covariance_topic"].default
+        return self.tf_topic.rpartition("/")[0] * is_default + self.covariance_topic
+
+    @property
+    def depth_wait(self) -> float:
+        """Depth takes time to compute, even where poses never have to be waited for."""
+        return max(self.pose_wait, 0.5)
 
 
 def default_map_path(namespace: str = "/scd") -> Path:

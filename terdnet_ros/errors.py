@@ -27,6 +27,10 @@ class PoseNotYetError(NoPoseError):
     """The pose is unknown for now, but a message still under way may bring it."""
 
 
+class NotLinkedError(PoseNotYetError):
+    """TF has no chain between two frames."""
+
+
 class NotAlignedError(TerdnetError):
     """Two images cannot be brought into one view."""
 

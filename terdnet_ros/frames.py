@@ -85,6 +85,23 @@ class Frame:
     heading_sigma: float = 0.0  # Degrees.
 
 
+class StampWatch:
+    """Notices images whose stamps stand still, or merely count them."""
+
+    _LEAST_STEP, _STALLED = NANOSECONDS // 2000, 3
+
+    def __init__(self) -> None:
+        self._last, self._alike = 0, 0
+
+    def fault(self, stamp: int) -> str:
+        """Call once for each image."""
+        self._alike = self._alike + 1 if abs(stamp - self._last) < self._LEAST_STEP else 1
+        self._last = stamp
+        if self._alike < self._STALLED:
+            return ""
+        return "the images' stamps do not advance; each must be the time of its exposure"
+
+
 class Status(str, Enum):
     COMPARED = "compared"
     RECORDED = "recorded"

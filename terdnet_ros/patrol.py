@@ -5,17 +5,15 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
-
 from terdnet_ros.comparer import Comparer
 from terdnet_ros.config import Config
 from terdnet_ros.detection.detector import Detector
 from terdnet_ros.detection.quality import check_usable
-from terdnet_ros.errors import TerdnetError, UnusableImageError
+from terdnet_ros.errors import InputError, TerdnetError, UnusableImageError
 from terdnet_ros.events.map_fit import MapFit
 from terdnet_ros.events.store import EventStore
 from terdnet_ros.events.tracker import Tracker
-from terdnet_ros.frames import Frame, Match, Result, Status
+from terdnet_ros.frames import Frame, Match, Result, StampWatch, Status
 from terdnet_ros.mapping.coverage import Coverage
 from terdnet_ros.mapping.keyframe_map import KeyframeMap
 from terdnet_ros.mapping.recorder import Recorder
@@ -27,16 +25,19 @@ class Patrol:
     """Use it as a context manager, or call `close`, to let another process record."""
 
     def __init__(self, config: Config, detector: Detector | None = None) -> None:
-        self.detector = detector
+        if not isinstance(config, Config) or not isinstance(detector, Detector | None):
+            raise InputError('Patrol takes a Config, such as Config(map_path="my_map").')
+        self.detector, self._stamps = detector, StampWatch()
         self._open(config, is_same_run=False)
 
     @stage("match")
     def process(self, frame: Frame) -> Result:
+        stalled = self._stamps.fault(frame.stamp)
         found = find_keyframes(self.map, frame, self.config.mode)
         if isinstance(found, Result):
             return found
         if found and self._comparer:
-            result = self._compare(self._comparer, frame, found)
+            result = self._compare(self._comparer, frame, found, stalled)
         else:
             result = self._record(frame)
         if result.match and self._comparer:
@@ -98,14 +99,17 @@ class Patrol:
         self.config, self.coverage = config, Coverage(self.map)
         self._recorder, self._fit = Recorder(self.map, config), MapFit()
 
-    def _compare(self, comparer: Comparer, frame: Frame, matches: list[Match]) -> Result:
+    def _compare(
+        self, comparer: Comparer, frame: Frame, matches: list[Match], stalled: str
+    ) -> Result:
         self._recorder.end_stretch()
         result, look = comparer.compare(frame, matches)
         if result.match and result.status is not Status.NO_KEYFRAME:
             self._fit.add(result.match.keyframe_id, frame.stamp, look)
         if look is None:
             return replace(result, detail="; ".join(filter(None, (result.detail, self._fit.doubt))))
-        self.coverage.add(look.keyframe_id)
+        if not stalled:
+            self.coverage.add(look.keyframe_id)
         if doubt := self._doubt_about(frame) or self._fit.doubt:
             return replace(result, detail=f"no event can follow: {doubt}")
         if not look.pair.confirmed:
@@ -113,7 +117,8 @@ class Patrol:
         with stage("events"):
             raised, cleared = self.tracker.update(look, partial(comparer.look_again, look, matches))
             in_view = tuple(track.event.id for track in self.tracker.showing(look))
-        return replace(result, raised=raised, cleared=cleared, in_view=in_view)
+        detail = stalled and f"no event can follow: {stalled}"
+        return replace(result, detail=detail, raised=raised, cleared=cleared, in_view=in_view)
 
     def _record(self, frame: Frame) -> Result:
         if self.config.mode == "auto":
@@ -140,8 +145,10 @@ def find_keyframes(keyframes: KeyframeMap, frame: Frame, mode: str) -> Result | 
         check_usable(frame.image)
     except UnusableImageError as error:
         return Result(frame.stamp, Status.UNUSABLE_IMAGE, str(error))
-    if np.shape(frame.pose) != (4, 4) or not are_rigid(frame.pose[None])[0]:
-        return Result(frame.stamp, Status.NO_POSE, "the pose is not a rigid 4x4 transform")
+    if getattr(frame.pose, "shape", None) != (4, 4) or not are_rigid(frame.pose[None])[0]:
+        return Result(
+            frame.stamp, Status.NO_POSE, "the pose is not a rigid transform, as a 4x4 array"
+        )
     matches = [] if mode == "map" else keyframes.move_to(frame.pose)
     if mode == "detect" and not matches:
         return Result(frame.stamp, Status.NO_KEYFRAME, "no keyframe is near this pose")

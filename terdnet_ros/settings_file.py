@@ -10,6 +10,7 @@ from ruamel.yaml.error import YAMLError
 
 from terdnet_ros.errors import InputError
 
+WEIGHTS_HASH = "weights_sha256"  # A run records it beside its settings.
 _LARGEST = 1_000_000  # Bytes.
 _SECTION = "ros__parameters"
 
@@ -24,7 +25,9 @@ class _DatesAsText(SafeConstructor):
 
 def read_settings(path: Path, namespace: str = "scd") -> dict[str, Any]:
     values = read_parameters(path, namespace)
-    return {name: value for name, value in values.items() if name != "use_sim_time"}
+    return {
+        name: value for name, value in values.items() if name not in ("use_sim_time", WEIGHTS_HASH)
+    }
 
 
 def read_parameters(path: Path, namespace: str = "scd") -> dict[str, Any]:

@@ -65,6 +65,22 @@ def as_uyvy(image):
     return np.dstack([np.dstack([u, v]).reshape(rows, columns), planes[:rows]])
 
 
+def as_semi_planar(image, encoding):
+    """The rows of nv12, nv21, nv16 or nv24."""
+    rows, columns = image.shape[:2]
+    planes = cv2.cvtColor(image, cv2.COLOR_RGB2YUV_I420)
+    chroma = np.dstack(planes[rows:].reshape(2, rows // 2, -1)[:: -1 if encoding == "nv21" else 1])
+    if encoding in ("nv16", "nv24"):
+        chroma = chroma.repeat(2, axis=0).repeat(1 + (encoding == "nv24"), axis=1)
+    return np.vstack([planes[:rows], chroma.reshape(-1, columns)])
+
+
+def as_thermal(image, kelvins=10):
+    """mono16 in hundredths of a kelvin, near room temperature."""
+    grey = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
+    return (29000 + grey * (kelvins / 2.55)).astype(np.uint16)
+
+
 def f1(mask, truth):
     return score([Counts.of(mask, mask, truth)]).f1
 

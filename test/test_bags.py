@@ -1,3 +1,4 @@
+import re
 import sqlite3
 from contextlib import closing
 from dataclasses import replace
@@ -12,12 +13,12 @@ from samples import DEMO_BAG, at, frame, noise, pose, pose_message, raw_image
 from terdnet_ros.config import Config
 from terdnet_ros.errors import InputError
 from terdnet_ros.frames import Frame, Status
+from terdnet_ros.image_files import write_image
 from terdnet_ros.robustness.cases import load_cases
 from terdnet_ros.robustness.settings import RobustnessConfig
 from terdnet_ros.sources.bag import Bag
 from terdnet_ros.sources.bag_frames import bag_frames
 from terdnet_ros.sources.bag_topics import with_topics_of
-from terdnet_ros.sources.image_files import write_image
 from terdnet_ros.sources.route_bag import CAMERA_FRAME, DEPTH, IMAGE, MOUNT, RouteBag, transform
 
 
@@ -62,6 +63,22 @@ def with_a_garbled_definition(route, path):
     return path
 
 
+def with_other_metadata(route, path):
+    """As when another tool, or another distribution's `reindex`, wrote it."""
+    file = converted(route, path) / "metadata.yaml"
+    text = file.read_text()
+    assert "depth: 1" in text
+    file.write_text(
+        re.sub(r"message_count: 10\b", "message_count: 0", text).replace("depth: 1", "depth: 7")
+    )
+    return path
+
+
+def with_a_copy_beside(route, path):
+    copy(file_in(converted(route, path)), path / "backup.db3")
+    return path
+
+
 def split(route, path):
     """In two files, whose names sort the wrong way, and with no metadata.yaml."""
     path.mkdir()
@@ -94,6 +111,8 @@ FORMS = {
     "zstd by file, bare": lambda r, path: file_in(converted(r, path, "mcap", "zstd", "file")),
     "no definitions": without_definitions,
     "a garbled definition": with_a_garbled_definition,
+    "other QoS and counts in its metadata": with_other_metadata,
+    "a copy beside it": with_a_copy_beside,
     "split": split,
     "ROS 1, split": split_for_ros1,
     "odd name": lambda route, path: converted(route, path).rename(path.with_name("lap #2? é%20")),
@@ -183,6 +202,26 @@ def test_a_bag_that_cannot_serve_says_what_it_lacks(tmp_path, topics, complaint)
             bag.write(topic, 1, raw_image(noise()))
     with pytest.raises(InputError, match=complaint):
         frames_of(tmp_path / "bag")
+
+
+def test_tf_is_found_in_a_namespace_and_two_robots_ask_for_a_choice(tmp_path):
+    def fleet(*names):
+        with RouteBag(path := tmp_path / "_".join(names)) as bag:
+            bag.write("/tf", 1, transform(1, "map", "dock", pose()))
+            for x, name in enumerate(names, start=1):
+                bag.write(f"/{name}/tf_static", 1, transform(0, "base_link", CAMERA_FRAME, MOUNT))
+                bag.write(f"/{name}/tf", at(1), transform(at(1), "map", "base_link", pose(x)))
+                amcl = pose_message("PoseWithCovarianceStamped", 1, pose())
+                amcl.pose.covariance[0] = x**2
+                bag.write(f"/{name}/amcl_pose", at(1), amcl)
+            bag.write("/image", at(1.01), raw_image(noise()))
+        return path
+
+    np.testing.assert_allclose(frames_of(fleet("a"))[0].pose, pose(1) @ MOUNT, atol=1e-9)
+    with pytest.raises(InputError, match="--tf-topic from: /a/tf, /b/tf"):
+        frames_of(both := fleet("a", "b"))
+    (chosen,) = frames_of(both, tf_topic="/b/tf")
+    assert (chosen.pose[0, 3], chosen.pose_sigma) == pytest.approx((2.1, 2))
 
 
 def test_a_misspelt_topic_lists_the_choices(route):

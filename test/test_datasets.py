@@ -7,8 +7,8 @@ from scipy.spatial.transform import Rotation
 import trees
 from samples import room, with_carton
 from terdnet_ros.errors import InputError
+from terdnet_ros.image_files import write_image
 from terdnet_ros.sources.datasets import for_scoring, labelled_sets, of_split
-from terdnet_ros.sources.image_files import write_image
 from terdnet_ros.sources.image_route import ImageRoute
 from terdnet_ros.training.pair_scenes import PairScenes, training_and_validation
 from terdnet_ros.training.recipe import Recipe

@@ -3,12 +3,17 @@
 import cv2
 import numpy as np
 import pytest
+from PIL import Image
 
 from samples import f1, noise, room, with_carton
+from terdnet_ros.detection.detector import Detector
 from terdnet_ros.detection.leftover import may_be_parallax
+from terdnet_ros.detection.overlay import draw_overlay
 from terdnet_ros.detection.quality import check_usable
 from terdnet_ros.detection.regions import RegionRule, find_change
 from terdnet_ros.errors import InputError, NotAlignedError, UnusableImageError
+from terdnet_ros.image_files import write_image
+from terdnet_ros.patrol import Patrol
 
 
 def shifted(image, pixels):
@@ -19,6 +24,34 @@ def test_added_and_removed_objects_are_both_found(detector):
     furnished, truth = with_carton(room())
     assert f1(detector.detect(room(), furnished).mask, truth) > 80
     assert f1(detector.detect(furnished, room()).mask, truth) > 80
+
+
+def test_a_model_is_chosen_by_name_and_takes_files_and_pil_images(tmp_path):
+    detector, (furnished, _) = Detector("terdnet-fast"), with_carton(room())
+    expected = detector.detect(room(), furnished)
+    write_image(path := tmp_path / "before.png", room())
+    for before, after in (
+        (path, Image.fromarray(furnished).convert("RGBA")),
+        (str(path), furnished),
+    ):
+        change = detector.detect(before, after)
+        np.testing.assert_array_equal(change.mask, expected.mask)
+        np.testing.assert_array_equal(draw_overlay(after, change), draw_overlay(furnished, change))
+    deep = Image.fromarray(room()[..., 1].astype(np.uint16) * 257)
+    assert not detector.detect(room()[..., [1, 1, 1]], deep).mask.any()
+    assert expected.mask.any() and detector.engine.spec.architecture.encoder == "dinov2-s-half"
+
+
+def test_what_the_api_cannot_take_is_an_input_error(detector):
+    for mistake in (
+        lambda: Detector({"model": "terdnet-fast"}),
+        lambda: Patrol("my_map"),
+        lambda: detector.detect(None, room()),
+        lambda: detector.detect("absent.jpg", room()),
+        lambda: draw_overlay(noise(), detector.detect(room(), room())),
+    ):
+        with pytest.raises(InputError):
+            mistake()
 
 
 @pytest.mark.parametrize("gain", [1.0, 0.5])

@@ -39,23 +39,28 @@ def _on_loopback():
 
 
 @contextmanager
-def robot(parent="map", mount=UPRIGHT, images_every=1, qos=10):
-    messages = {
-        "/tf": transform(at(1), parent, CAMERA_FRAME, mount),
-        CAMERA_INFO: camera_info(at(1), CAMERA),
-        RAW: raw_image(room()[::4, ::4]),
-    }
+def robot(parent="map", mount=UPRIGHT, images_every=1, qos=10, ahead=0, clock=1, tf="/tf"):
+    """`ahead` dates TF into the future. `clock` is how fast stamps advance."""
+    pixels = room()[::4, ::4]
+
+    def messages(seconds):
+        return {
+            tf: transform(at(seconds + ahead), parent, CAMERA_FRAME, mount),
+            CAMERA_INFO: camera_info(at(seconds), CAMERA),
+            RAW: raw_image(pixels, seconds=seconds),
+        }
+
     context, stop = Context(), Event()
     context.init()
     node = rclpy.create_node("robot", context=context)
     publishers = {
-        t: node.create_publisher(type_named(m.__msgtype__), t, qos) for t, m in messages.items()
+        t: node.create_publisher(type_named(m.__msgtype__), t, qos) for t, m in messages(1).items()
     }
 
     def publish():
         tick = 0
         while not stop.is_set():
-            for topic, message in messages.items():
+            for topic, message in messages(1 + clock * tick / 20).items():
                 if topic != RAW or not tick % images_every:
                     publishers[topic].publish(serialised(message))
             tick += 1
@@ -82,6 +87,11 @@ def test_a_sound_robot_passes(terdnet):
     assert "a comparison takes" in printed
 
 
+def test_a_pose_that_is_dated_ahead_is_waited_for_in_a_namespace_too(terdnet):
+    with robot(ahead=4.5, tf="/robot1/tf"):
+        assert "ok      TF: " in terdnet(*ROBOT_ONLY, 60, "--tf-topic", "/robot1/tf")[1]
+
+
 def test_a_misspelt_topic_and_model_list_those_that_exist(terdnet):
     with robot():
         status, printed = terdnet(*ROBOT_ONLY, 5, "--image-topic", "/camera/imgae")
@@ -98,9 +108,10 @@ def test_a_camera_that_loses_images_and_a_missing_localiser_get_their_cures(terd
     assert "FAILED  TF: No pose: TF does not link 'camera_optical' to 'map'" in printed
 
 
-def test_a_frame_that_is_not_optical_is_noticed(terdnet):
-    with robot(mount=pose()):
-        assert "optical frame" in terdnet(*ROBOT_ONLY, 10)[1]
+def test_a_frame_that_is_not_optical_and_stamps_that_stand_still_are_noticed(terdnet):
+    with robot(mount=pose(), clock=0):
+        printed = terdnet(*ROBOT_ONLY, 10)[1]
+    assert "optical frame" in printed and "stamps do not advance" in printed
 
 
 def test_a_missing_encoder_is_named_and_not_downloaded(terdnet, monkeypatch):

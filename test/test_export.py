@@ -16,6 +16,7 @@ from terdnet_ros.detection.detector import Detector
 from terdnet_ros.errors import ModelError
 from terdnet_ros.models.weights import load_model, save_weights
 from terdnet_ros.runtime.compiled import compiled, fingerprint_of
+from terdnet_ros.runtime.parity import departure_from_torch
 from terdnet_ros.stages import STAGES
 
 FAST = ModelConfig(model="terdnet-fast", device="cpu")
@@ -35,7 +36,12 @@ def test_an_export_gives_the_models_mask_and_overwrites_nothing(terdnet, tmp_pat
     status, printed = terdnet(*command)
     assert status == 0 and "differ from torch's" in printed
     for name in ("encoder.onnx", "decoder.onnx"):
-        onnx.checker.check_model(tmp_path / "onnx" / name, full_check=True)
+        onnx.checker.check_model(path := tmp_path / "onnx" / name, full_check=True)
+        graph = onnx.load(path).graph
+        images = {given.name for given in graph.input if given.name.endswith("image")}
+        # TensorRT takes uint8 only as an input.
+        assert {n.op_type for n in graph.node if images & set(n.input)} <= {"Cast", "Shape"}
+        assert b"terdnet_ros/models" not in path.read_bytes()
     found = mask(ModelConfig(model=str(tmp_path / "onnx"), device="cpu"))
     assert found.any()
     np.testing.assert_array_equal(found, mask(FAST.model_copy(update={"precision": "float32"})))
@@ -81,6 +87,17 @@ def test_a_warm_start_loads_no_torch_and_leaves_no_trace_of_telemetry(runtime, t
     home["PYTHONPATH"] = os.environ.get("PYTHONPATH", "")  # Where colcon has put the package.
     assert subprocess.check_output([sys.executable, "-c", code], env=home).strip() == b"False"
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.skipif(not find_spec("openvino"), reason="needs openvino")
+def test_openvino_serves_where_onnx_runtime_has_no_build(monkeypatch, tmp_path):
+    (tmp_path / "cpuinfo").write_text("flags : avx2")
+    monkeypatch.setattr("terdnet_ros.runtime.cpu._DESCRIPTION", tmp_path / "cpuinfo")
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    assert "OpenVINO" in Detector(FAST).engine.description
+    assert departure_from_torch(compiled(FAST, int8=True), FAST) < 0.01
+    with pytest.raises(ModelError, match="onnxruntime is not installed"):
+        Detector(FAST.model_copy(update={"runtime": "onnxruntime"}))
 
 
 def test_a_damaged_compilation_is_made_again_and_old_ones_go(copy, empty_cache):

@@ -11,9 +11,13 @@ from scipy.spatial.transform import Rotation
 from samples import at, noise, pose, poses
 from terdnet_ros.config import Config
 from terdnet_ros.errors import InputError
+from terdnet_ros.image_files import write_image
 from terdnet_ros.mapping.store import KeyframeStore
-from terdnet_ros.sources.image_files import write_image
 from terdnet_ros.sources.pose_files import read_intrinsics, read_poses
+
+EUROC = "#timestamp [ns], " + ", ".join(
+    [*(f"p_RS_R_{axis} [m]" for axis in "xyz"), *(f"q_RS_{axis} []" for axis in "wxyz")]
+)
 
 
 def tum(seconds, matrix):
@@ -49,7 +53,12 @@ def test_poses_come_back_however_they_are_saved(matrices, between, ending):
         np.testing.assert_allclose([sample.matrix() for sample in samples], matrices, atol=1e-5)
 
 
-@given(st.lists(st.sampled_from(["1", "0", "-2e400", "nan", "x", "\n", "#", "P0:"]), max_size=26))
+@given(
+    st.lists(
+        st.sampled_from(["1", "0", "-2e400", "nan", "x", "\n", "#", "P0:", "qx qy qz qw"]),
+        max_size=26,
+    )
+)
 def test_any_text_gives_numbers_or_names_its_file(words):
     for read in (read_poses, read_intrinsics):
         try:
@@ -104,9 +113,44 @@ def test_a_kitti_folder_pairs_images_and_lines_in_order_of_number(terdnet, tmp_p
         "t;x;y;z;qx;qy;qz;qw\n1,5;1;2;3;0;0,6;0;0,8\n",
         '"1.5","1","2","3","0","0.6","0","0.8"\n',
         "# time x y z qw qx qy qz\n1.5 1 2 3 0.8 0 0.6 0\n",
+        "# Made by hand. The order is qw, qx, qy, qz.\n1.5 1 2 3 0.8 0 0.6 0\n",
+        f"{EUROC},v_RS_R_x [m s^-1],b_w_RS_S_x [rad s^-1]\n1500000000,1,2,3,0.8,0,0.6,0,9,9\n",
+        "qw qx qy qz tx[mm] ty[mm] tz[mm] time (ms)\n0.8 0 0.6 0 1000 2000 3000 1500\n",
+        "stamp_us,east,north,up,quatW,quatX,quatY,quatZ\n1500000,1,2,3,0.8,0,0.6,0\n",
+        "sec,nanosec,x,y,z,qx,qy,qz,qw\n1,500000000,1,2,3,0,0.6,0,0.8\n",
+        "%time,field.header.stamp,field.header.frame_id,"
+        + ",".join(f"field.pose.position.{axis}" for axis in "xyz")
+        + "".join(f",field.pose.orientation.{axis}" for axis in "xyzw")
+        + "\n1.6,1.5,map,1,2,3,0,0.6,0,0.8\n",
     ],
-    ids=["heading", "decimal commas", "quoted", "w first"],
+    ids=lambda text: text[:16],
 )
 def test_poses_from_a_spreadsheet(tmp_path, text):
     (tmp_path / "poses.csv").write_text(text)
     assert read_poses(tmp_path / "poses.csv")[0] == [(at(1.5), (1, 2, 3), (0, 0.6, 0, 0.8))]
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ("1403636579763555584,1,2,3,0.8,0,0.6,0", "must be in seconds"),
+        ("frame,time,x,y,z,roll,pitch,yaw\n0,1.5,1,2,3,0,0,1", "must be a quaternion"),
+        ("t,x,y,z,q0,q1,q2,q3\n1.5,1,2,3,0.8,0,0.6,0", "must be a quaternion"),
+        ("t,a,b,c,d,qx,qy,qz,qw\n1.5,0,1,2,3,0,0.6,0,0.8", "names no x, y, z"),
+        ("t,x [deg],y [deg],z,qx,qy,qz,qw\n1.5,1,2,3,0,0.6,0,0.8", "position is in 'deg'"),
+    ],
+)
+def test_poses_that_could_be_misread_are_refused(text, complaint):
+    with pytest.raises(InputError, match=complaint):
+        parsed(read_poses, text)
+
+
+def test_a_euroc_folder_gets_poses_at_the_nanoseconds_in_its_names(terdnet, tmp_path):
+    start = 1403636579763555584
+    for seconds in (0.25, 0.75):
+        write_image(tmp_path / f"{start + at(seconds)}.png", noise())
+    lines = [f"{start + at(i / 2)},{i / 2},0,0,1,0,0,0" for i in range(3)]
+    (tmp_path / "poses.csv").write_text("\n".join([EUROC, *lines]))
+    assert terdnet("map", "build", tmp_path)[0] == 0
+    assert [k.stamp - start for k in keyframes()] == [at(0.25), at(0.75)]
+    np.testing.assert_allclose([k.pose for k in keyframes()], [pose(0.25), pose(0.75)], atol=1e-9)

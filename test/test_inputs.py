@@ -9,10 +9,22 @@ import cv2
 import numpy as np
 import pytest
 
-from samples import as_uyvy, at, f1, pose, pose_message, raw_image, room, with_carton
+from samples import (
+    as_semi_planar,
+    as_thermal,
+    as_uyvy,
+    at,
+    f1,
+    pose,
+    pose_message,
+    raw_image,
+    room,
+    with_carton,
+)
 from terdnet_ros.config import Config
 from terdnet_ros.frames import Camera, Frame
 from terdnet_ros.patrol import Patrol
+from terdnet_ros.sources.messages import decode_image
 from terdnet_ros.sources.route_bag import (
     CAMERA_FRAME,
     CAMERA_INFO,
@@ -123,6 +135,23 @@ def test_bayer_and_yuv_lose_only_what_they_cannot_hold(way):
     assert min(f1(other.mask, plain.mask) for other in others) > 90
 
 
+def test_semi_planar_yuv_gives_a_mask_of_the_images_size(way):
+    steps = [step(as_semi_planar(CARTON, name), name, height=480) for name in ("nv12", "nv21")]
+    assert all(map(finds_the_carton, way.feed(steps)))
+
+
+def test_a_warm_thing_is_found_by_a_thermal_camera_with_dead_pixels(way, tmp_path):
+    quiet = as_thermal(ROOM)
+    with Patrol(Config(map_path=tmp_path, mode="map")) as patrol:
+        patrol.process(Frame(0, decode_image(raw_image(quiet, "mono16")), pose(), LENS))
+    quiet += 700
+    quiet[::97, ::89] = 65535
+    warm = np.where(TRUTH, np.uint16(31500), quiet)
+    same, changed = way.feed([step(quiet, "mono16"), step(warm, "mono16")], map_path=tmp_path)
+    assert not same.mask.any()
+    assert finds_the_carton(changed)
+
+
 def test_a_malformed_image_is_dropped_with_its_reason_and_the_run_goes_on(way):
     faults = {
         "unknown encoding 'h264'": step(CARTON, "h264"),
@@ -186,6 +215,27 @@ def test_a_relocalisation_is_not_interpolated_across(way):
     assert (outcome.status, "jumped by 2.0 m" in outcome.detail) == ("no pose", True)
 
 
+def chain(seconds, correction, odometry=None):
+    """map to odom, and odom to the camera."""
+    odometry = np.linalg.inv(correction) if odometry is None else odometry
+    links = (("map", "odom", correction), ("odom", CAMERA_FRAME, odometry))
+    return [("/tf", transform(at(seconds), *link)) for link in links]
+
+
+def test_a_slow_localiser_may_correct_the_heading_far_from_odoms_origin(way):
+    now, far = next(_clock), pose(60)
+    before, moving = chain(now - 1, pose(-60), far), chain(now, pose(), far)[1]
+    after = chain(now + 1, pose(yaw=1) @ pose(-60), far)[0]
+    assert finds_the_carton(*way.feed([[info(), *before, after, moving, image(now)]]))
+
+
+def test_two_publishers_of_one_link_are_named(way):
+    now = next(_clock)
+    flipping = [tf(now + tenth / 10, pose(0.3 * (tenth % 2))) for tenth in range(-8, 2)]
+    (outcome,) = way.feed([[info(), *flipping, image(now)]])
+    assert (outcome.status, "has two publishers" in outcome.detail) == ("no pose", True)
+
+
 def test_a_quaternion_is_normalised_if_it_has_a_meaning(way):
     times = {next(_clock): w for w in (3.0, 0.0, np.nan)}
     outcomes = way.feed([[info(), tf(now, w=w), image(now)] for now, w in times.items()])
@@ -218,6 +268,13 @@ def test_looped_repeated_and_zero_stamps_are_compared_and_confirm_nothing(way, t
     steps = [step(seconds=seconds) for seconds in (10, 11, 1, 1, 1, 0, 0)]
     outcomes = way.feed(steps, events_path=tmp_path / "events")
     assert all(finds_the_carton(outcome) and not outcome.events for outcome in outcomes)
+    assert ["stamps do not advance" in o.detail for o in outcomes[3:6]] == [False, True, False]
+    assert "stamps do not advance" in way.said
+
+
+def test_tf_in_a_namespace(way):
+    steps = [[(topic.replace("/tf", "/robot1/tf"), content) for topic, content in step()]]
+    assert finds_the_carton(*way.feed(steps, tf_topic="/robot1/tf"))
 
 
 def test_calibration_that_is_sent_once_is_kept(way):
@@ -229,7 +286,9 @@ def test_calibration_that_is_sent_once_is_kept(way):
 def test_jpeg_and_png_are_decoded_without_calibration_and_a_cut_off_one_is_dropped(way):
     jpeg, png = encoded(".jpg", CARTON), encoded(".png", CARTON)
     steps = [packed(jpeg[: len(jpeg) // 2]), packed(jpeg), packed(png, "png")]
-    cut_off, *whole = way.feed([messages[1:] for messages in steps], image_topic=PACKED)
+    steps.append(packed(np.arange(99, dtype=np.uint8), "h264"))
+    cut_off, *whole, video = way.feed([messages[1:] for messages in steps], image_topic=PACKED)
+    assert "video is not supported" in video.detail
     assert (cut_off.status, "cut off" in cut_off.detail) == ("unusable image", True)
     assert all(map(finds_the_carton, whole))
     assert way.said.count("no usable CameraInfo") == 1
@@ -270,3 +329,6 @@ def test_depth_with_holes_is_used_and_depth_through_jpeg_is_refused(way):
     ]
     assert all(map(finds_the_carton, outcomes + way.feed(steps, depth_topic=DEPTH)))
     assert way.said.count("JPEG destroys it") == 1
+    stopping = [steps[0], step(), step(), transported("16UC1; compressedDepth png", *png)]
+    assert all(map(finds_the_carton, way.feed(stopping, depth_topic=DEPTH)))
+    assert way.said.count("They are taken without depth") == 1

@@ -26,7 +26,7 @@ from terdnet_ros.mapping.trajectory import Sample
 from terdnet_ros.mapping.transform_tree import TransformTree
 from terdnet_ros.models.weights_file import read_spec
 from terdnet_ros.settings_file import read_settings
-from terdnet_ros.sources.image_files import read_rgb
+from terdnet_ros.image_files import read_rgb
 
 def chain(links):
     tree, link = TransformTree(1), Sample(0, (0, 0, 1), (0, 0, 0, 1))

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from samples import as_uyvy, noise, raw_image, room
+from samples import as_semi_planar, as_uyvy, noise, raw_image, room
 from terdnet_ros.errors import InputError
 from terdnet_ros.sources.messages import camera_info_beside, decode_depth, decode_image
 from terdnet_ros.sources.route_bag import compressed
@@ -61,6 +61,36 @@ def test_yuv_keeps_its_colours(encoding, order):
     assert np.abs(decoded.astype(int) - room()).mean() < 2
 
 
+@pytest.mark.parametrize(
+    ("encoding", "layout"),
+    [
+        *((name, {}) for name in ("nv12", "nv21", "nv16", "nv24")),
+        ("nv21", {"padding": 64}),
+        ("nv12", {"step": 960}),
+    ],
+)
+def test_semi_planar_yuv_keeps_its_size_and_colours(encoding, layout):
+    image = raw_image(as_semi_planar(room(), encoding), encoding, height=480, **layout)
+    assert np.abs(decode_image(image).astype(int) - room()).mean() < 2
+
+
+def test_padded_planes_are_found_and_missing_chroma_is_named():
+    luma, chroma = np.split(as_semi_planar(room(), "nv12"), [480])
+    padded = np.vstack([luma, luma[:32], chroma, chroma[:16]])
+    decoded = decode_image(raw_image(padded, "nv12", height=480))
+    assert np.abs(decoded.astype(int) - room()).mean() < 2
+    with pytest.raises(InputError, match="luma and chroma of 640x480 nv12"):
+        decode_image(raw_image(luma, "nv12"))
+
+
+@pytest.mark.parametrize(
+    ("kind", "start"), [("h264", b"\x09"), ("H.265", b"\x09"), ("", b"\0\0\0\x01")]
+)
+def test_video_in_a_compressed_image_is_named_with_the_way_to_convert(kind, start):
+    with pytest.raises(InputError, match=r"video is not supported.*republish"):
+        decode_image(compressed(0, kind, np.frombuffer(start + bytes(range(99)), np.uint8)))
+
+
 def test_a_compressed_image_is_decoded_and_a_cut_off_one_is_refused():
     png = cv2.imencode(".png", RGB[..., ::-1])[1]
     np.testing.assert_array_equal(decode_image(compressed(0, "png", png)), RGB)
@@ -79,7 +109,9 @@ def test_a_faulty_image_is_explained(fault, complaint):
 
 
 @given(
-    st.sampled_from(["rgb8", "mono16", "yuv422", "bayer_rggb16", "32FC1", "8SC2", "8UC7", ""]),
+    st.sampled_from(
+        ["rgb8", "mono16", "yuv422", "bayer_rggb16", "32FC1", "8SC2", "8UC7", "nv12", "nv24", ""]
+    ),
     st.fixed_dictionaries({name: st.integers(0, 7) for name in ("width", "height", "step")}),
 )
 def test_any_header_gives_an_image_of_its_size_or_a_message(encoding, fields):

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from rcl_interfaces.srv import DescribeParameters
 from sensor_msgs.msg import Image
+from tf2_msgs.msg import TFMessage
 
 from demo import replay, revisited
 from rig import isolate_dds, node_command, running
@@ -16,9 +17,9 @@ from samples import DEMO_BAG, at, f1, noise, pose, raw_image, room, with_carton
 from terdnet_ros.config import Config
 from terdnet_ros.evaluation.metrics import score
 from terdnet_ros.frames import Kind, Located, State, Status
+from terdnet_ros.image_files import read_rgb
 from terdnet_ros.mapping.store import KeyframeStore
 from terdnet_ros.msg import Event, Result
-from terdnet_ros.sources.image_files import read_rgb
 from terdnet_ros.sources.messages import TF_TYPE, decode_image, stamp_of
 from terdnet_ros.sources.route_bag import CAMERA_FRAME, IMAGE, transform
 
@@ -134,7 +135,7 @@ def test_depth_is_joined_to_its_image():
 
 
 @pytest.mark.skipif(not find_spec("message_filters"), reason="needs ROS 2's message_filters")
-def test_depth_that_is_never_in_step_is_named_and_its_images_are_counted():
+def test_depth_that_is_never_in_step_is_named_and_its_images_go_on():
     with running(node_command(mode="map", depth_topic="/depth")) as rig:
         park(rig, {"/depth": RAW_TYPE})
         for second in range(1, 30):
@@ -142,7 +143,8 @@ def test_depth_that_is_never_in_step_is_named_and_its_images_are_counted():
             rig.publish(RAW, raw_image(noise(), seconds=second))
             if "never stamped within 20 ms" in rig.diagnostics().message:
                 break
-        assert (second < 29, counters(rig)["without depth"]) == (True, str(second))
+        rig.wait(lambda: counters(rig)["recorded"] == str(second))
+        assert second < 29
 
 
 def test_a_misspelt_topic_is_reported_with_those_that_exist():
@@ -150,6 +152,16 @@ def test_a_misspelt_topic_is_reported_with_those_that_exist():
         rig.node.create_publisher(Image, RAW, 1)
         rig.wait(lambda: f"Topics of that kind: {RAW}" in rig.diagnostics().message)
         assert "Nothing is arriving on /camera/imgae" in rig.diagnostics().message
+        rig.node.create_publisher(TFMessage, "/camera/imgae", 1)
+        rig.wait(lambda: "imgae carries tf2_msgs/msg/TFMessage" in rig.diagnostics().message)
+
+
+def test_tf_in_another_namespace_is_pointed_out():
+    with running(node_command(mode="map")) as rig:
+        rig.node.create_publisher(TFMessage, "/robot1/tf", 1)
+        rig.connect({RAW: RAW_TYPE})
+        assert rig.show(RAW, raw_image(noise())).status == Result.NO_POSE
+        rig.wait(lambda: "Set tf_topic to: /robot1/tf" in rig.diagnostics().message)
 
 
 def test_every_parameter_is_described():

@@ -6,8 +6,8 @@ from terdnet_ros.alignment.aligner import align
 from terdnet_ros.alignment.view import View
 from terdnet_ros.detection.quality import check_usable
 from terdnet_ros.errors import UnusableImageError
+from terdnet_ros.image_files import find_images, read_rgb
 from terdnet_ros.sources.datasets import labelled_sets
-from terdnet_ros.sources.image_files import find_images, read_rgb
 
 
 def test_no_real_frame_is_refused_as_unusable(public_data):

@@ -15,8 +15,8 @@ from terdnet_ros.config import Config
 from terdnet_ros.evaluation.curve import Curve
 from terdnet_ros.evaluation.report import _Plan
 from terdnet_ros.frames import Change
+from terdnet_ros.image_files import read_rgb, write_image
 from terdnet_ros.sources.bag import Bag
-from terdnet_ros.sources.image_files import read_rgb, write_image
 from terdnet_ros.sources.messages import decode_image, stamp_of
 from terdnet_ros.sources.route_bag import TRUTH, RouteBag
 

@@ -15,9 +15,9 @@ from terdnet_ros.alignment.view import View
 from terdnet_ros.config import Config
 from terdnet_ros.errors import MapError
 from terdnet_ros.frames import Kind, Status
+from terdnet_ros.image_files import write_image
 from terdnet_ros.mapping.store import KeyframeStore
 from terdnet_ros.mapping.zones import Box, Zones
-from terdnet_ros.sources.image_files import write_image
 
 
 def in_use():

@@ -19,9 +19,9 @@ from terdnet_ros.cli.output import print_table
 from terdnet_ros.config import Config, ModelConfig
 from terdnet_ros.evaluation.benchmark import peak_megabytes
 from terdnet_ros.frames import Frame
+from terdnet_ros.image_files import write_image
 from terdnet_ros.runtime.loading import load_engine
 from terdnet_ros.settings_file import read_settings
-from terdnet_ros.sources.image_files import write_image
 from terdnet_ros.sources.recording import open_recording
 
 _COMMAND = str(Path(sys.executable).with_name("terdnet"))

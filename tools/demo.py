@@ -18,10 +18,10 @@ from terdnet_ros.cli.output import progress
 from terdnet_ros.config import ModelConfig
 from terdnet_ros.evaluation.metrics import Counts, score
 from terdnet_ros.frames import Array, Status
+from terdnet_ros.image_files import write_image
 from terdnet_ros.msg import Event
 from terdnet_ros.runtime.loading import load_engine
 from terdnet_ros.sources.bag import Bag
-from terdnet_ros.sources.image_files import write_image
 from terdnet_ros.sources.messages import decode_image, stamp_of
 from terdnet_ros.sources.route_bag import CAMERA_INFO, IMAGE, TRUTH
 

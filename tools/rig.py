@@ -21,6 +21,7 @@ from sensor_msgs.msg import Image
 
 from terdnet_ros.msg import Result
 from terdnet_ros.ros.bag_player import type_named
+from terdnet_ros.ros.middleware import profile_variable
 from terdnet_ros.ros.waiting import spin_to
 from terdnet_ros.sources.messages import stamp_of
 from terdnet_ros.sources.route_bag import serialised
@@ -34,12 +35,12 @@ def isolate_dds() -> None:
     """Keep this process and its children on this host, and away from the usual domain 0."""
     os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
     os.environ["ROS_DOMAIN_ID"] = str(30 + os.getpid() % 70)
-    os.environ["FASTRTPS_DEFAULT_PROFILES_FILE"] = str(PROFILE)
+    os.environ[profile_variable()] = str(PROFILE)
     os.environ.pop("ROS_STATIC_PEERS", None)
     # Humble has no range of discovery, and the profile would undo its own setting.
     if os.environ.get("ROS_DISTRO") == "humble":
         os.environ["ROS_LOCALHOST_ONLY"] = "1"
-        del os.environ["FASTRTPS_DEFAULT_PROFILES_FILE"]
+        del os.environ[profile_variable()]
 
 
 def node_command(executable: str = "scd_node", **parameters: object) -> list[str]:
@@ -75,7 +76,7 @@ class Rig:
         """Advertise topics, given with their type names, and wait until the node listens."""
         for topic, type_name in topics.items():
             qos = QoSProfile(depth=10)
-            if topic == "/tf_static":
+            if topic.endswith("/tf_static"):
                 qos.durability = DurabilityPolicy.TRANSIENT_LOCAL
             elif not reliable:
                 qos.reliability = ReliabilityPolicy.BEST_EFFORT

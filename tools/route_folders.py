@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from terdnet_ros.frames import NANOSECONDS, Camera, Frame, size_of
-from terdnet_ros.sources.image_files import find_images, read_rgb
+from terdnet_ros.image_files import find_images, read_rgb
 
 _PERIOD = NANOSECONDS // 6  # The kitchen has every fifth frame, at 30 Hz.
 

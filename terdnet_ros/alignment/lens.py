@@ -1,6 +1,7 @@
 """From pixels to rays and back, through a lens's distortion."""
 
 from functools import lru_cache
+from typing import Any
 
 import cv2
 import numpy as np
@@ -12,6 +13,8 @@ _RADIAL_MODELS = ("plumb_bob", "rational_polynomial", "")
 _UNTIL_CONVERGED = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 50, 0.01)
 _FAR_OUTSIDE = -1e4
 _WIDEST = float(np.tan(np.radians(85)))
+# The form that takes criteria has a name of its own in OpenCV 4.
+_undistorted: Any = getattr(cv2, "undistortPointsIter", cv2.undistortPoints)
 
 
 class Lens:
@@ -53,12 +56,12 @@ class Lens:
         """The point at a depth of 1."""
         listed = pixels.reshape(-1, 1, 2).astype(np.float32)
         if self.is_pinhole or not len(listed):
-            flat = (listed - self.K[:2, 2]) / self.K.diagonal()[:2]
+            flat: Array = (listed - self.K[:2, 2]) / self.K.diagonal()[:2]
         elif self._is_fisheye:
             flat = cv2.fisheye.undistortPoints(listed, self.K, self._terms)
         else:
-            flat = cv2.undistortPointsIter(
-                listed, self.K, self._terms, np.eye(3), np.eye(3), _UNTIL_CONVERGED
+            flat = _undistorted(
+                listed, self.K, self._terms, R=np.eye(3), P=np.eye(3), criteria=_UNTIL_CONVERGED
             )
         rays = np.ones((*pixels.shape[:-1], 3), np.float32)
         rays[..., :2] = flat.reshape(pixels.shape)

@@ -83,7 +83,7 @@ def _refined(reference: Array, other: Array, own: Array, found: Array) -> Array:
 def _keypoints(view: View) -> tuple[Array, Array]:
     grey = cv2.createCLAHE(2.0, (4, 4)).apply(view.grey)
     sift = cv2.SIFT.create(_KEYPOINTS, contrastThreshold=0.02)
-    keypoints, descriptors = sift.detectAndCompute(grey, None)  # type: ignore[call-overload]
+    keypoints, descriptors = sift.detectAndCompute(grey, None)
     if descriptors is None:
         descriptors = np.empty((0, 128), np.float32)
     root_sift = np.sqrt(descriptors / np.maximum(descriptors.sum(axis=1, keepdims=True), 1))

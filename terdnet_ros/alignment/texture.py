@@ -59,7 +59,8 @@ def _directions(shades: Array) -> Array:
     dx, dy = cv2.Sobel(shades, -1, 1, 0, scale=0.25), cv2.Sobel(shades, -1, 0, 1, scale=0.25)
     strength = cv2.magnitude(dx, dy)
     scale = cv2.magnitude(strength, cv2.blur(strength, (11, 11)) + _NOISE)
-    x, y = dx / scale, dy / scale
+    x: Array = dx / scale
+    y: Array = dy / scale
     return cv2.merge([x, y, x * x - y * y, 2 * x * y])
 
 

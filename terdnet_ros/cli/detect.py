@@ -12,7 +12,7 @@ from terdnet_ros.cli.output import progress
 from terdnet_ros.config import Config, ModelConfig
 from terdnet_ros.detection.detector import Detector
 from terdnet_ros.errors import InputError, NotAlignedError, UnusableImageError
-from terdnet_ros.sources.image_files import read_rgb, write_image
+from terdnet_ros.image_files import read_rgb, write_image
 from terdnet_ros.sources.pairs import images_by_stem
 
 _LOG = logging.getLogger(__name__)

@@ -1,13 +1,16 @@
 """The pair detector: two images of one place in, a change mask out."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from terdnet_ros.alignment.view import View
 from terdnet_ros.config import ModelConfig
 from terdnet_ros.detection.aligned_pair import AlignedPair
 from terdnet_ros.detection.quality import check_usable
 from terdnet_ros.detection.regions import RegionRule
+from terdnet_ros.errors import InputError
 from terdnet_ros.frames import Array, Change, same_shape, size_of
+from terdnet_ros.image_files import Picture, as_rgb
 from terdnet_ros.runtime.engine import Encoded, Engine
 from terdnet_ros.runtime.loading import load_engine
 from terdnet_ros.stages import stage
@@ -25,8 +28,15 @@ class Reference:
 class Detector:
     """Images are uint8 RGB (H, W, 3) of any size; masks come back in t1's frame and size."""
 
-    def __init__(self, config: ModelConfig | None = None, engine: Engine | None = None) -> None:
-        config = config or ModelConfig()
+    def __init__(
+        self, config: ModelConfig | Path | str | None = None, engine: Engine | None = None
+    ) -> None:
+        """In place of a config, a model's name or path will do."""
+        if isinstance(config, Path | str):
+            config = ModelConfig(model=str(config))
+        config = ModelConfig() if config is None else config
+        if not isinstance(config, ModelConfig):
+            raise InputError(f"Detector takes a model's name or a Config, not {config!r:.80}.")
         self.engine = engine or load_engine(config)
         self.retune(config)
 
@@ -38,11 +48,12 @@ class Detector:
     def threshold(self) -> float:
         return self._rule.threshold
 
-    def detect(self, t0: Array, t1: Array) -> Change:
-        """Compare two images taken from about the same place.
+    def detect(self, t0: Picture, t1: Picture) -> Change:
+        """Compare two arrays, PIL images or files that show about the same view.
 
         Raises UnusableImageError or NotAlignedError when they cannot be compared.
         """
+        t0, t1 = as_rgb(t0), as_rgb(t1)
         check_usable(t0)
         check_usable(t1)
         same_view = same_shape(size_of(t0), size_of(t1))

@@ -3,14 +3,18 @@
 import cv2
 import numpy as np
 
+from terdnet_ros.errors import InputError
 from terdnet_ros.frames import Array, Change
+from terdnet_ros.image_files import Picture, as_rgb
 
 _RED = (255, 40, 40)
 
 
-def draw_overlay(image: Array, change: Change) -> Array:
+def draw_overlay(image: Picture, change: Change) -> Array:
     """Change is tinted and outlined in red; pixels that were not compared are dimmed."""
-    overlay = image.copy()
+    overlay = np.array(as_rgb(image))
+    if overlay.shape != (*change.mask.shape, 3) or overlay.dtype != np.uint8:
+        raise InputError("An overlay is drawn on the later of the two images that were compared.")
     changed = change.mask > 0
     overlay[changed] = overlay[changed] // 2 + np.array(_RED, np.uint8) // 2
     overlay[change.valid == 0] //= 3

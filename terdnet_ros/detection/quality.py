@@ -14,6 +14,8 @@ _MIN_SHARPNESS = 1.25
 
 def check_usable(image: Array) -> None:
     """Raise UnusableImageError, naming the fault, for a uint8 RGB image that has one."""
+    if not isinstance(image, np.ndarray):
+        raise InputError(f"An image must be a uint8 RGB array, not {type(image).__name__}.")
     if image.dtype != np.uint8 or image.shape[2:] != (3,):
         raise InputError(f"An image must be uint8 RGB (H, W, 3), not {image.dtype} {image.shape}.")
     rows, columns = image.shape[:2]

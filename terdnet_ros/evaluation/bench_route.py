@@ -48,7 +48,7 @@ def shot(
 
 def _on(texture: Array, places: Array) -> Array:
     pixels = places * _PIXELS_A_METRE
-    return cv2.remap(texture, pixels, None, cv2.INTER_LINEAR, None, cv2.BORDER_WRAP)  # type: ignore[call-overload]
+    return cv2.remap(texture, pixels, None, cv2.INTER_LINEAR, None, cv2.BORDER_WRAP)
 
 
 @cache

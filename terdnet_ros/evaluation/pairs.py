@@ -14,7 +14,7 @@ from terdnet_ros.detection.detector import Detector
 from terdnet_ros.errors import NotAlignedError, UnusableImageError
 from terdnet_ros.evaluation.metrics import Counts, Scores, average
 from terdnet_ros.frames import Array, Change, resized, size_of
-from terdnet_ros.sources.image_files import read_rgb
+from terdnet_ros.image_files import read_rgb
 from terdnet_ros.sources.pairs import LabelledPair
 
 _LOG = logging.getLogger(__name__)

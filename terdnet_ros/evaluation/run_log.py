@@ -13,8 +13,10 @@ from terdnet_ros.errors import InputError
 from terdnet_ros.evaluation.report import Report
 from terdnet_ros.evaluation.run_scores import RunScores, Step
 from terdnet_ros.frames import Event
+from terdnet_ros.image_files import write_image
 from terdnet_ros.mapping.coverage import Coverage
-from terdnet_ros.sources.image_files import write_image
+from terdnet_ros.runtime.loading import sha256_of_weights
+from terdnet_ros.settings_file import WEIGHTS_HASH
 
 # Not the live store's name, so that a replay into a map's folder leaves that alone.
 EVENT_STORE = "replay_events.sqlite3"
@@ -28,7 +30,8 @@ class RunLog:
         self._frames, self._report = folder / "frames.jsonl", Report()
         for name in ("masks", "valid", "crops"):
             (folder / name).mkdir(parents=True, exist_ok=True)
-        (folder / "config.yaml").write_text(yaml.safe_dump(config.plain()))
+        record = config.plain() | {WEIGHTS_HASH: sha256_of_weights(config.model)}
+        (folder / "config.yaml").write_text(yaml.safe_dump(record))
 
     def add(self, step: Step) -> None:
         stamp, result = step.frame.stamp, step.result

@@ -65,7 +65,7 @@ class _Agreement(NamedTuple):
         seen, sets = look.at(points), np.arange(len(points))
         labels = seen.label * seen.on_surface if solid else seen.label
         slots = (sets[:, None] * len(look.areas) + labels).ravel()
-        counts = np.bincount(slots, seen.visible.ravel(), len(sets) * len(look.areas))
+        counts: Array = np.bincount(slots, seen.visible.ravel(), len(sets) * len(look.areas))
         counts = counts.reshape(len(sets), -1)
         visible, counts[:, 0] = counts.sum(axis=1), 0
         label = counts.argmax(axis=1)

@@ -2,6 +2,8 @@
 
 import bisect
 from collections import deque
+from contextlib import suppress
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -9,12 +11,20 @@ from scipy.spatial.transform import Rotation
 
 from terdnet_ros.errors import NoPoseError, PoseNotYetError
 from terdnet_ros.frames import NANOSECONDS, Array
+from terdnet_ros.mapping.rivals import RivalClocks, alternation
 
 _KEPT_SAMPLES = 6000
 # A pose this near the image in time may stand in when none lies on the image's other side.
 _HOLD = NANOSECONDS // 20
 _REWIND = NANOSECONDS
-_JUMP_METRES = 1.0
+_JITTER = 1.1  # Poses at exactly the longest gap still count.
+# A step that the camera's velocity does not explain is a jump beyond these.
+_JUMP_METRES, _JUMP_DEGREES, _FASTEST_TURN = 1.0, 30.0, 180.0  # The last in degrees a second.
+# A localiser's correction, such as map to odom, comes seldom and moves the camera little.
+LONGEST_CORRECTION_GAP = 5 * NANOSECONDS
+_CORRECTION_METRES, _CORRECTION_DEGREES, _OVERDUE_PERIODS = 0.5, 10.0, 1.5
+_LONGEST_MOUNT = 3.0  # Metres.
+_JUDGED_SPAN, _JUDGED_SAMPLES = 5 * NANOSECONDS, 1000  # For rival publishers.
 _FURTHEST = 1e8  # Metres from the origin. Earth-centred and UTM coordinates are well within.
 
 
@@ -51,73 +61,157 @@ def are_rigid(poses: Array) -> Array:
         return np.all((np.abs(lengths - 1) < 0.1) & (np.abs(poses[:, :3, 3]) <= _FURTHEST), axis=1)
 
 
+class Link(NamedTuple):
+    """How a transform carries the camera. Near odom's origin or far from it, only that counts."""
+
+    camera: Array  # Its pose on this side of the transform.
+    inverted: bool = False  # Whether this side is the parent's.
+    may_correct: bool = (
+        False  # Whether a transform nearer to the camera already follows its motion.
+    )
+
+    def carried(self, transform: Array) -> Array:
+        return np.linalg.solve(transform, self.camera) if self.inverted else transform @ self.camera
+
+
 class Trajectory:
     def __init__(self, name: str, max_gap: float, *, static: bool = False) -> None:
         self._name = name
-        self._max_gap = max_gap * NANOSECONDS
+        self._max_gap = max_gap * NANOSECONDS * _JITTER
         self.static = static
-        self._samples: deque[Sample] = deque()
+        self._samples: deque[Sample] = deque()  # By stamp, and then by arrival.
+        self._clocks = RivalClocks(_REWIND)
+
+    @property
+    def newest(self) -> Sample:
+        return self._samples[-1]
 
     def add(self, sample: Sample) -> None:
         samples = self._samples
+        if samples and not self.static:
+            self._clocks.step(samples[-1].stamp, sample.stamp)
         # A step back in time is a bag that loops or a simulator that was reset.
         if self.static or (samples and sample.stamp < samples[-1].stamp - _REWIND):
             samples.clear()
-        if not samples or sample.stamp > samples[-1].stamp:
+        if not samples or sample.stamp >= samples[-1].stamp:
             samples.append(sample)
-        elif samples[index := self._index(sample.stamp)].stamp == sample.stamp:
-            samples[index] = sample
         else:
-            samples.insert(index, sample)
+            samples.insert(self._count_until(sample.stamp), sample)
         if len(samples) > _KEPT_SAMPLES:
             samples.popleft()
 
-    def at(self, stamp: int, *, final: bool) -> Array:
-        """The 4x4 transform at a stamp. `final` says that no newer sample is worth waiting for."""
+    def at(self, stamp: int, *, final: bool, link: Link | None = None) -> Array:
+        """The camera's 4x4 pose beyond this transform or, with no `link`, the transform itself.
+
+        `final` says that no newer sample is worth waiting for.
+        """
+        link = link or Link(np.eye(4))
         try:
-            return self._samples[0].matrix() if self.static else self._interpolate(stamp, final)
+            if self.static:
+                return link.carried(self.newest.matrix())
+            if not self._samples:
+                raise PoseNotYetError("has not been received")
+            if final:  # Once for each image is enough.
+                self._refuse_rivals(stamp, link)
+            return self._interpolate(stamp, final, link)
         except NoPoseError as error:
             raise type(error)(f"{self._name} {error}") from None
 
-    def _index(self, stamp: int) -> int:
-        return bisect.bisect_left(self._samples, stamp, key=lambda sample: sample.stamp)
+    def _count_until(self, stamp: int) -> int:
+        return bisect.bisect_right(self._samples, stamp, key=lambda sample: sample.stamp)
 
-    def _interpolate(self, stamp: int, final: bool) -> Array:
-        samples, index = self._samples, self._index(stamp)
-        if not samples:
-            raise PoseNotYetError("has not been received")
-        if index == len(samples):
-            age = stamp - samples[-1].stamp
-            if final and age <= _HOLD:
-                return samples[-1].matrix()
+    def _last_before(self, sample: Sample) -> Sample | None:
+        count = self._count_until(sample.stamp - 1)
+        return self._samples[count - 1] if count else None
+
+    def _first_after(self, stamp: int) -> Sample | None:
+        count = self._count_until(stamp)
+        return self._samples[count] if count < len(self._samples) else None
+
+    def _interpolate(self, stamp: int, final: bool, link: Link) -> Array:
+        count, after = self._count_until(stamp), self._first_after(stamp)
+        before = self._samples[count - 1] if count else self._samples[0]
+        if stamp < before.stamp - _HOLD:
+            raise NoPoseError(
+                f"starts {(before.stamp - stamp) / NANOSECONDS:.2f} s after the image"
+            )
+        if stamp <= before.stamp:
+            return link.carried(before.matrix())
+        if after is None:
+            age, earlier = stamp - before.stamp, self._last_before(before)
+            if final and (age <= _HOLD or (earlier and _outlasts(earlier, before, age, link))):
+                return link.carried(before.matrix())
             raise PoseNotYetError(f"is {age / NANOSECONDS:.2f} s older than the image")
-        after = samples[index]
-        if after.stamp == stamp or (index == 0 and after.stamp - stamp <= _HOLD):
-            return after.matrix()
-        if index == 0:
-            raise NoPoseError(f"starts {(after.stamp - stamp) / NANOSECONDS:.2f} s after the image")
-        before = samples[index - 1]
         gap = after.stamp - before.stamp
-        if gap > self._max_gap:
+        if gap > self._max_gap and not _is_correction(before, after, link):
             nearest = min(before, after, key=lambda sample: abs(sample.stamp - stamp))
             if abs(nearest.stamp - stamp) <= _HOLD:
-                return nearest.matrix()
+                return link.carried(nearest.matrix())
             raise NoPoseError(f"has a gap of {gap / NANOSECONDS:.2f} s around the image")
-        start, end = before.rotation(), after.rotation()
-        step = np.subtract(after.position, before.position)
-        if np.linalg.norm(step - self._velocity_beside(index) * gap) > _JUMP_METRES:
-            raise NoPoseError(f"jumped by {np.linalg.norm(step):.1f} m around the image")
-        share = (stamp - before.stamp) / gap
-        turn = Rotation.from_rotvec(share * (start.inv() * end).as_rotvec())
-        return pose_matrix(before.position + share * step, start * turn)
+        self._refuse_jump(before, after, link)
+        start, end, share = before.matrix(), after.matrix(), (stamp - before.stamp) / gap
+        if np.linalg.norm(link.camera[:3, 3]) > _LONGEST_MOUNT:
+            # A correction turns about the robot. About odom's origin, it would swing it aside.
+            return _between(link.carried(start), link.carried(end), share)
+        return link.carried(_between(start, end, share))
 
-    def _velocity_beside(self, index: int) -> Array:
-        """Metres a nanosecond on the step next to the one that ends at `index`.
+    def _refuse_jump(self, before: Sample, after: Sample, link: Link) -> None:
+        """A fast vehicle's steps are long but alike; a relocalisation is unlike its neighbours."""
+        gap, step = after.stamp - before.stamp, _step(before, after, link)
+        limits = _JUMP_METRES, _JUMP_DEGREES + _FASTEST_TURN * gap / NANOSECONDS
+        if np.all(_sizes(step) <= limits):
+            return
+        later = self._first_after(after.stamp)
+        for a, b in ((self._last_before(before), before), (after, later)):
+            with suppress(NoPoseError):  # A neighbour may hold anything.
+                expected = a and b and _step(a, b, link) * gap / (b.stamp - a.stamp)
+                if expected is not None and np.all(_sizes(step - expected) <= limits):
+                    return
+        fault = "jumped by {:.1f} m and {:.0f}° around the image".format(*_sizes(step))
+        raise NoPoseError(fault) if later else PoseNotYetError(fault)
 
-        A fast vehicle's steps are long but alike; a relocalisation is unlike its neighbour.
-        """
-        end = index - 1 if index > 1 else index + 1
-        if end == len(self._samples):
-            return np.zeros(3)
-        a, b = self._samples[end - 1], self._samples[end]
-        return np.nan_to_num(np.subtract(b.position, a.position) / (b.stamp - a.stamp))
+    def _refuse_rivals(self, stamp: int, link: Link) -> None:
+        if offset := self._clocks.offset(self.newest.stamp):
+            seconds = offset / NANOSECONDS
+            raise NoPoseError(
+                f"has two publishers, whose stamps are {seconds:.1f} s apart; stop one"
+            )
+        last = self._count_until(stamp + _REWIND)
+        first = max(self._count_until(stamp + _REWIND - _JUDGED_SPAN), last - _JUDGED_SAMPLES)
+        recent = islice(self._samples, first, last)
+        table = np.array([(s.stamp - stamp, *s.position, *s.quaternion) for s in recent], float)
+        if apart := alternation(table.reshape(-1, 8), link.camera, inverted=link.inverted):
+            raise NoPoseError(
+                f"has two publishers: it alternates between poses {apart[0]:.2f} m and "
+                f"{apart[1]:.0f}° apart; stop one"
+            )
+
+
+def _step(before: Sample, after: Sample, link: Link) -> Array:
+    """The camera's: its translation in metres, and its rotation vector in degrees."""
+    start, end = link.carried(before.matrix()), link.carried(after.matrix())
+    turn = Rotation.from_matrix(end[:3, :3] @ start[:3, :3].T)
+    return np.array([end[:3, 3] - start[:3, 3], turn.as_rotvec(degrees=True)])
+
+
+def _sizes(step: Array) -> Array:
+    return np.linalg.norm(step, axis=1)
+
+
+def _is_correction(before: Sample, after: Sample, link: Link) -> bool:
+    if not link.may_correct or after.stamp - before.stamp > LONGEST_CORRECTION_GAP * _JITTER:
+        return False
+    metres, degrees = _sizes(_step(before, after, link))
+    return bool(metres <= _CORRECTION_METRES and degrees <= _CORRECTION_DEGREES)
+
+
+def _outlasts(earlier: Sample, last: Sample, age: int, link: Link) -> bool:
+    """A correction holds until the next is overdue."""
+    is_due = age > _OVERDUE_PERIODS * (last.stamp - earlier.stamp)
+    return not is_due and _is_correction(earlier, last, link)
+
+
+def _between(start: Array, end: Array, share: float) -> Array:
+    first, last = Rotation.from_matrix(start[:3, :3]), Rotation.from_matrix(end[:3, :3])
+    turn = Rotation.from_rotvec(share * (first.inv() * last).as_rotvec())
+    return pose_matrix(start[:3, 3] + share * (end[:3, 3] - start[:3, 3]), first * turn)

@@ -13,6 +13,7 @@ import numpy as np
 from terdnet_ros.alignment.view import View
 from terdnet_ros.errors import InputError
 from terdnet_ros.frames import Array, Frame, Match, size_of
+from terdnet_ros.image_files import read_rgb
 from terdnet_ros.mapping.chooser import KeyframeChooser
 from terdnet_ros.mapping.keyframe_map import KeyframeMap
 from terdnet_ros.mapping.recorder import Recorder
@@ -23,7 +24,6 @@ from terdnet_ros.sources.bag_files import is_bag_folder, is_ros1
 from terdnet_ros.sources.bag_frames import bag_frames
 from terdnet_ros.sources.bag_topics import given_topic, with_topics_of
 from terdnet_ros.sources.datasets import for_scoring, labelled_sets
-from terdnet_ros.sources.image_files import read_rgb
 from terdnet_ros.sources.messages import IMAGE_TYPES
 from terdnet_ros.sources.route_bag import TRUTH
 from terdnet_ros.sources.truth import TruthTopic

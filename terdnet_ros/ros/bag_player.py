@@ -21,15 +21,17 @@ _LATCHED = QoSProfile(depth=_QUEUE, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 
 
 class BagPlayer:
-    def __init__(self, node: Node, executor: Executor, bag: Bag, topics: Collection[str]) -> None:
+    def __init__(
+        self, node: Node, executor: Executor, bag: Bag, topics: Collection[str], latched: str
+    ) -> None:
         self._executor, self._bag = executor, bag
         self._clock = node.create_publisher(Clock, "/clock", 1)
         self.publishers = {
             topic: node.create_publisher(
-                type_named(kind), topic, _LATCHED if topic == "/tf_static" else _QUEUE
+                type_named(kind), topic, _LATCHED if topic == latched else _QUEUE
             )
             for topic, kind in bag.types.items()
-            if topic in {*topics, "/tf_static"}
+            if topic in {*topics, latched}
         }
 
     def send_all(self, topic: str, most: int | None = None) -> None:
@@ -40,11 +42,11 @@ class BagPlayer:
     def play(self, spans: Mapping[str, tuple[int, int]], rate: float) -> None:
         """Each topic between its two times of recording."""
         first, last = (
-            min(span[0] for span in spans.values()),
+            max(min(span[0] for span in spans.values()), self._bag.start),
             max(span[1] for span in spans.values()),
         )
         began = time.monotonic()
-        for topic, recorded, data in self._bag.serialised(spans, max(first, 0), last):
+        for topic, recorded, data in self._bag.serialised(spans, first, last):
             if spans[topic][0] <= recorded < spans[topic][1]:
                 spin_to(self._executor, began + (recorded - first) / NANOSECONDS / rate)
                 self._clock.publish(Clock(clock=Time(nanoseconds=recorded).to_msg()))

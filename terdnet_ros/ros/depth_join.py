@@ -1,5 +1,7 @@
-"""Joining each colour image with its depth image."""
+"""Joining each colour image with its depth image, if that comes."""
 
+import time
+from collections import deque
 from collections.abc import Callable
 
 from terdnet_ros.errors import InputError
@@ -9,7 +11,8 @@ _QUEUE = 15
 
 
 class DepthJoin:
-    def __init__(self, callback: Callable[[Message, Message], None]) -> None:
+    def __init__(self, callback: Callable[..., None], wait: float) -> None:
+        """After `wait` seconds an image goes on alone, unless a newer one has gone with depth."""
         try:
             import message_filters  # Only here, so that a node without depth runs without it.
         except ImportError as error:
@@ -19,7 +22,9 @@ class DepthJoin:
             [self._colour, self._depth], _QUEUE, DEPTH_SLOP
         )
         self._synchroniser.registerCallback(self._join)
-        self._callback, self._newest, self.joined = callback, 0, 0
+        self._callback, self._wait, self._newest = callback, wait, 0
+        self._waiting: deque[tuple[float, Message]] = deque()
+        self.joined = self.alone = 0
 
     def add_colour(self, image: Message) -> None:
         stamp = stamp_of(image)
@@ -29,11 +34,21 @@ class DepthJoin:
                 for stale in [queued for queued in queue if queued >= (stamp + self._newest) / 2]:
                     del queue[stale]
         self._newest = stamp
+        self._waiting.append((time.monotonic() + self._wait, image))
         self._colour.signalMessage(image)
+        self.release_overdue()
 
     def add_depth(self, depth: Message) -> None:
         self._depth.signalMessage(depth)
 
+    def release_overdue(self) -> None:
+        while self._waiting and self._waiting[0][0] <= time.monotonic():
+            self.alone += 1
+            self._callback(self._waiting.popleft()[1])
+
     def _join(self, image: Message, depth: Message) -> None:
-        self.joined += 1
-        self._callback(image, depth)
+        if any(image is waiting for _, waiting in self._waiting):
+            while self._waiting.popleft()[1] is not image:
+                pass
+            self.joined += 1
+            self._callback(image, depth)

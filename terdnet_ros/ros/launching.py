@@ -1,6 +1,5 @@
 """What this package's launch files share."""
 
-import os
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -13,10 +12,12 @@ from launch_ros.parameter_descriptions import ParameterValue
 
 from terdnet_ros.config import Settings
 from terdnet_ros.files import expanded
+from terdnet_ros.ros.middleware import has_own_transports, profile_variable
 from terdnet_ros.settings_file import read_settings
 
 SHARE = Path(get_package_share_directory("terdnet_ros"))
 RVIZ = DeclareLaunchArgument("rviz", default_value="false", description="Also start RViz.")
+_PROFILE = SHARE / "config" / "fastdds_large_images.xml"
 _UNSET = "(from params_file)"
 _CAMERAS = ("realsense", "zed")
 _VIEWED = ("markers", "change_points", "overlay", "keyframe")
@@ -54,7 +55,9 @@ def misspelt(context: LaunchContext, names: Iterable[str]) -> dict[str, str]:
     return dict.fromkeys(typed - {*names, "params_file", "namespace"}, "")
 
 
-def rviz(context: LaunchContext, map_frame: str, *, use_sim_time: bool) -> list[Node]:
+def rviz(
+    context: LaunchContext, map_frame: str, tf_topic: str, *, use_sim_time: bool
+) -> list[Node]:
     arguments = context.launch_configurations
     if arguments["rviz"].lower() not in ("true", "1"):
         return []
@@ -63,7 +66,10 @@ def rviz(context: LaunchContext, map_frame: str, *, use_sim_time: bool) -> list[
         executable="rviz2",
         namespace=arguments["namespace"],
         arguments=["-d", str(SHARE / "config" / "scd.rviz"), "-f", map_frame],
-        remappings=[(f"/scd/{topic}", topic) for topic in _VIEWED],
+        remappings=[
+            *((f"/scd/{topic}", topic) for topic in _VIEWED),
+            *((f"/tf{twin}", tf_topic + twin) for twin in ("", "_static")),
+        ],
         parameters=[{"use_sim_time": use_sim_time}],
     )
     return [viewer]
@@ -92,15 +98,7 @@ def node(
         executable=executable,
         namespace=namespace,
         parameters=[texts, {"use_sim_time": use_sim_time}],
-        additional_env=_large_image_profile(),
+        additional_env={} if has_own_transports() else {profile_variable(): str(_PROFILE)},
         output="screen",
         on_exit=on_exit,
     )
-
-
-def _large_image_profile() -> dict[str, str]:
-    has_own = {"FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_DEFAULT_PROFILES_FILE"} & set(os.environ)
-    # The profile's UDP transport would undo ROS_LOCALHOST_ONLY.
-    if has_own or os.environ.get("ROS_LOCALHOST_ONLY") == "1":
-        return {}
-    return {"FASTRTPS_DEFAULT_PROFILES_FILE": str(SHARE / "config" / "fastdds_large_images.xml")}

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from cv_bridge import CvBridge
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile
 from rclpy.serialization import deserialize_message
@@ -15,6 +14,7 @@ from terdnet_ros import msg
 from terdnet_ros.detection.overlay import draw_overlay
 from terdnet_ros.frames import Array, Event, Result
 from terdnet_ros.patrol import Patrol
+from terdnet_ros.ros.images import bridge, image_message
 from terdnet_ros.ros.markers import draw_markers
 from terdnet_ros.sources.output_messages import event_message, result_message
 from terdnet_ros.sources.route_bag import serialised
@@ -25,7 +25,8 @@ _LATCHED_EVENTS = QoSProfile(depth=100, durability=DurabilityPolicy.TRANSIENT_LO
 
 class Outputs:
     def __init__(self, node: Node) -> None:
-        self._clock, self._bridge = node.get_clock(), CvBridge()
+        self._clock = node.get_clock()
+        bridge()  # Its trial need not delay the first mask.
         kinds = {
             "result": msg.Result,
             "change_points": PointCloud2,
@@ -65,9 +66,7 @@ class Outputs:
         return bool(self._topics[topic].get_subscription_count())
 
     def _publish_image(self, topic: str, header: Header, pixels: Array) -> None:
-        image = self._bridge.cv2_to_imgmsg(pixels, "mono8" if pixels.ndim == 2 else "rgb8")
-        image.header = header
-        self._topics[topic].publish(image)
+        self._topics[topic].publish(image_message(header, pixels))
 
 
 def as_result(header: Header, result: Result, latency: float) -> Any:

@@ -1,11 +1,12 @@
 """Listening to a robot as the node would, to say what is wrong with its topics, QoS or TF."""
 
+import time
 from collections import deque
 from collections.abc import Iterator
 from importlib import import_module
+from importlib.util import find_spec
 from itertools import chain
 
-import numpy as np
 import rclpy
 from rclpy.context import Context
 from rclpy.executors import SingleThreadedExecutor
@@ -16,23 +17,23 @@ from terdnet_ros.checkup.finding import Finding
 from terdnet_ros.config import Config
 from terdnet_ros.detection.quality import check_usable
 from terdnet_ros.errors import InputError, UnusableImageError
-from terdnet_ros.frames import Frame, Result, Status, size_of
-from terdnet_ros.ros.inputs import LOSS_CURE, Inputs
+from terdnet_ros.frames import Frame, Result, StampWatch, Status, size_of
+from terdnet_ros.ros.images import bridge
+from terdnet_ros.ros.inputs import LOSS, Inputs
+from terdnet_ros.ros.middleware import loss_cure
 from terdnet_ros.ros.waiting import spin_until
 from terdnet_ros.sources.assembler import FrameAssembler
-from terdnet_ros.sources.messages import Message, frame_of
+from terdnet_ros.sources.messages import Message, frame_of, stamp_of
 
 _JUDGED = 30  # The last images. The very last may still lack their poses.
+_SHORTEST = 4.0  # Seconds. A slow second publisher of a transform takes that long to show.
 _UPWARDS = 0.9  # The cosine between a camera's line of sight and the map's z axis.
 
 
 def check_ros() -> Iterator[Finding]:
-    try:
-        bridge = import_module("cv_bridge").CvBridge()
-        bridge.cv2_to_imgmsg(np.zeros((2, 2), np.uint8), "mono8")
-    except Exception as error:  # A build for another NumPy or OpenCV fails in any way.
+    if find_spec("cv_bridge") and bridge() is None:
         cure = "It needs the NumPy and OpenCV that came with ROS: install with tools/install.py."
-        yield Finding("ROS", "FAILED", f"cv_bridge does not work ({error!r:.200}). {cure}")
+        yield Finding("ROS", "warning", f"cv_bridge is broken, and the node does without. {cure}")
     try:
         import_module("terdnet_ros.msg")
     except ImportError:
@@ -48,11 +49,13 @@ def check_robot(config: Config, seconds: float) -> Iterator[Finding]:
     node = rclpy.create_node("doctor", namespace="scd", context=context)
     node.get_logger().set_level(LoggingSeverity.WARN)
     heard: deque[tuple[Message, ...]] = deque(maxlen=_JUDGED)
+    earliest = time.monotonic() + _SHORTEST
 
     def has_heard_enough() -> bool:
         """A best-effort camera's losses show only over several seconds."""
-        is_full = len(heard) == _JUDGED and inputs.image.is_reliable
-        return is_full and assembler.pose_is_settled(heard[_JUDGED // 2][0])
+        if len(heard) < _JUDGED or not inputs.image.is_reliable or time.monotonic() < earliest:
+            return False
+        return assembler.has_pose(heard[_JUDGED // 2][0])
 
     try:
         inputs = Inputs(node, config, assembler, lambda *messages: heard.append(messages))
@@ -66,19 +69,27 @@ def check_robot(config: Config, seconds: float) -> Iterator[Finding]:
         node.destroy_node()
         context.shutdown()
     for problem in problems:
-        yield Finding("QoS" if LOSS_CURE in problem else "topics", "FAILED", problem)
+        yield Finding("QoS" if problem.startswith(LOSS) else "topics", "FAILED", problem)
     if not heard:
         yield Finding("TF", "skipped", "It is checked at the stamps of images.")
         return
     yield Finding("topics", "ok", f"{inputs.image.received} images on {inputs.image.topic}.")
     if inputs.image.is_reliable:
         yield Finding("QoS", "ok", "The camera is reliable, and the node matches that.")
-    elif not any(LOSS_CURE in problem for problem in problems):
-        yield Finding("QoS", "ok", f"The camera is best effort. If images go missing: {LOSS_CURE}")
+    elif not any(problem.startswith(LOSS) for problem in problems):
+        cure = loss_cure(get_rmw_implementation_identifier())
+        yield Finding("QoS", "ok", f"The camera is best effort. If images go missing: {cure}")
+    watch = StampWatch()
+    if stalled := [watch.fault(stamp_of(image)) for image, *_ in heard][-1]:
+        yield Finding("images", "warning", f"No event can follow: {stalled}.")
+    camera = frame_of(heard[-1][0])
     frames = (assembler.assemble(*messages) for messages in reversed(heard))
     newest = next(frames)
     best = next((f for f in chain([newest], frames) if isinstance(f, Frame)), newest)
-    yield from _about(best, frame_of(heard[-1][0]), config)
+    yield from _about(best, camera, config)
+    if isinstance(best, Frame):
+        for text in assembler.tree.contradictions(camera, config.map_frame):
+            yield Finding("TF", "warning", f"Conflict: {text}. Unless you mean that, stop one.")
 
 
 def _about(frame: Frame | Result, camera: str, config: Config) -> Iterator[Finding]:

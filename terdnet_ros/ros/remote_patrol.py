@@ -3,12 +3,9 @@
 from collections.abc import Callable
 from functools import partial
 
-import numpy as np
-from cv_bridge import CvBridge
 from geometry_msgs.msg import PoseStamped
 from rclpy.executors import Executor
 from rclpy.node import Node
-from rclpy.time import Time
 from sensor_msgs.msg import CameraInfo, Image
 
 from terdnet_ros import msg
@@ -33,7 +30,7 @@ INPUT_SETTINGS = {
 
 class RemotePatrol:
     def __init__(self, node: Node, executor: Executor, namespace: str) -> None:
-        self._executor, self._namespace, self._bridge = executor, namespace, CvBridge()
+        self._executor, self._namespace = executor, namespace
         self._heard: dict[str, Message] = {}
         inputs = {"camera_info": CameraInfo, "image": Image, "pose": PoseStamped}
         self._publishers = {
@@ -61,10 +58,7 @@ class RemotePatrol:
     def process(self, frame: Frame) -> Result:
         if frame.camera is not None:
             self._send("camera_info", route_bag.camera_info(frame.stamp, frame.camera))
-        image = self._bridge.cv2_to_imgmsg(np.ascontiguousarray(frame.image), "rgb8")
-        image.header.stamp = Time(nanoseconds=frame.stamp).to_msg()
-        image.header.frame_id = route_bag.CAMERA_FRAME
-        self._publishers["image"].publish(image)
+        self._send("image", route_bag.raw_image(frame.stamp, frame.image))
         # The node waits for the pose, so sending it last lets the calibration arrive in time.
         self._send("pose", route_bag.pose_stamped(frame.stamp, frame.pose))
         result = self._answer("result", frame)

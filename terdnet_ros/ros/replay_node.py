@@ -16,15 +16,16 @@ from terdnet_ros.evaluation.run_log import EVENT_STORE, RunLog
 from terdnet_ros.evaluation.run_scores import RunScores, Step, in_rows
 from terdnet_ros.events.store import EventStore
 from terdnet_ros.frames import NANOSECONDS, Frame, Result
+from terdnet_ros.image_files import read_rgb, write_image
 from terdnet_ros.mapping.coverage import Coverage
 from terdnet_ros.mapping.keyframe_map import KeyframeMap
+from terdnet_ros.mapping.trajectory import LONGEST_CORRECTION_GAP
 from terdnet_ros.ros.bag_player import BagPlayer
 from terdnet_ros.ros.parameters import Parameters
 from terdnet_ros.ros.waiting import spin_until
 from terdnet_ros.sources.bag import Bag
 from terdnet_ros.sources.bag_frames import bag_frames, input_topics
 from terdnet_ros.sources.bag_topics import with_topics_of
-from terdnet_ros.sources.image_files import read_rgb, write_image
 from terdnet_ros.sources.messages import Message, decode_image, stamp_of
 from terdnet_ros.sources.output_messages import result_from
 from terdnet_ros.sources.recording import truth_of
@@ -59,7 +60,7 @@ class ReplayNode(Node):
         self.create_subscription(msg.Result, "result", self._keep_result, _QUEUE)
         for topic in _MASKS:
             self.create_subscription(Image, topic, partial(self._keep_mask, topic), _QUEUE)
-        player = BagPlayer(self, self._spinner, bag, input_topics(config))
+        player = BagPlayer(self, self._spinner, bag, input_topics(config), config.static_topic)
         publishers = player.publishers.values()
         if not spin_until(
             self._spinner,
@@ -67,12 +68,13 @@ class ReplayNode(Node):
             _START_TIMEOUT,
         ):
             raise TerdnetError("scd_node does not listen.")
-        player.send_all("/tf_static")
+        player.send_all(config.static_topic)
         player.send_all(config.camera_info_topic, 1)
         spin_until(self._spinner, lambda: False, _SETTLING)
         first, last = bag.span(config.start, config.end or None)
         margin = round(config.max_pose_gap * NANOSECONDS)
         spans = dict.fromkeys(input_topics(config), (first - margin, last + margin))
+        spans[config.tf_topic] = first - max(margin, LONGEST_CORRECTION_GAP), last + margin
         player.play(spans | {config.image_topic: (first, last)}, config.rate)
         ending = bag.messages([config.image_topic], max(first, last - 10 * NANOSECONDS), last)
         final = max((stamp_of(image) for _, _, image in ending), default=None)

@@ -4,17 +4,18 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from cv_bridge import CvBridge
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile
 from sensor_msgs.msg import Image
+from std_msgs.msg import Header
 
 from terdnet_ros.frames import Array
 from terdnet_ros.robustness.cases import Case, load_cases
 from terdnet_ros.robustness.scenario import as_markdown, check_retention, run_scenario
 from terdnet_ros.robustness.settings import RobustnessConfig
 from terdnet_ros.robustness.trial import Trial, subject_settings
+from terdnet_ros.ros.images import image_message
 from terdnet_ros.ros.parameters import Parameters
 from terdnet_ros.ros.remote_patrol import INPUT_SETTINGS, RemotePatrol
 
@@ -60,7 +61,6 @@ class RobustnessNode(Node):
             yield case
 
     def _show(self, *images: Array) -> None:
+        header = Header(stamp=self.get_clock().now().to_msg(), frame_id="map")
         for publisher, image in zip(self._views, images, strict=True):
-            view = CvBridge().cv2_to_imgmsg(image, "rgb8")
-            view.header.stamp, view.header.frame_id = self.get_clock().now().to_msg(), "map"
-            publisher.publish(view)
+            publisher.publish(image_message(header, image))

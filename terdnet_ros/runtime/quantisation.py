@@ -32,7 +32,7 @@ def quantise(graph: GraphProto) -> None:
             layers.pop(name, None)
     graph.initializer.extend([_rounded(weight) for weight in layers.values()])
     graph.initializer.extend(numpy_helper.from_array(np.array(v), n) for n, v in _CONSTANTS.items())
-    nodes = []
+    nodes: list[NodeProto] = []
     for node in graph.node:
         nodes += [node] if layers.keys().isdisjoint(node.input) else _integer_product(node)
     del graph.node[:], graph.value_info[:]  # The latter calls the weights float.

@@ -9,8 +9,8 @@ from numpy.random import Generator
 
 from terdnet_ros.errors import InputError
 from terdnet_ros.frames import Array
+from terdnet_ros.image_files import read_rgb
 from terdnet_ros.simulation.textures import carton_face
-from terdnet_ros.sources.image_files import read_rgb
 
 CARTON_COLOURS = [(190, 150, 100), (170, 125, 80), (205, 175, 130), (215, 215, 205), (80, 120, 170)]
 _WIDEST, _TALLEST = 0.75, 1.1
@@ -42,7 +42,7 @@ def carton_or_drum(rng: Generator) -> Thing:
     if is_drum := rng.random() < 0.4:
         half[1], colour = half[0], rng.permutation([40, 90, 190])
     else:
-        colour = rng.choice(CARTON_COLOURS)
+        colour = rng.choice(np.array(CARTON_COLOURS))
     shape: Literal["box", "cylinder"] = "cylinder" if is_drum else "box"
     return Thing([Solid(shape, half * (0, 0, 1), half, carton_face(rng, colour))], 2 * half)
 

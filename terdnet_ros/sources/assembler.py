@@ -3,12 +3,15 @@
 import logging
 from threading import Condition
 
+import numpy as np
+
 from terdnet_ros.config import InputConfig
-from terdnet_ros.errors import InputError, NoPoseError, PoseNotYetError
-from terdnet_ros.frames import Array, Camera, Frame, Result, Status, same_shape, size_of
-from terdnet_ros.mapping.trajectory import Trajectory
+from terdnet_ros.errors import InputError, NoPoseError, NotLinkedError, PoseNotYetError
+from terdnet_ros.frames import Array, Camera, Frame, Result, StampWatch, Status, same_shape, size_of
+from terdnet_ros.mapping.trajectory import Link, Trajectory
 from terdnet_ros.mapping.transform_tree import TransformTree
 from terdnet_ros.sources.messages import (
+    DEPTH_SLOP,
     Message,
     camera_of,
     decode_depth,
@@ -35,6 +38,7 @@ class FrameAssembler:
         self._pose_sigmas = (0.0, 0.0)
         self._localiser_sigmas: tuple[float, float] | None = None
         self._poses_changed = Condition()
+        self._stamps = StampWatch()
         self._said: set[str] = set()
 
     def add_transforms(self, message: Message, *, static: bool) -> None:
@@ -65,11 +69,13 @@ class FrameAssembler:
 
     def pose_is_settled(self, image: Message) -> bool:
         """Whether waiting for more poses would change nothing for this image."""
-        try:
-            self._pose(image, final=False)
-        except NoPoseError as error:
-            return not isinstance(error, PoseNotYetError)
-        return True
+        return not isinstance(self._pose_error(image, final=False), PoseNotYetError)
+
+    def has_pose(self, image: Message) -> bool:
+        return self._pose_error(image, final=True) is None
+
+    def lacks_tf(self, image: Message) -> bool:
+        return isinstance(self._pose_error(image, final=False), NotLinkedError)
 
     def wait_for_pose(self, image: Message) -> None:
         with self._poses_changed:
@@ -79,17 +85,28 @@ class FrameAssembler:
 
     def assemble(self, image: Message, depth: Message | None = None) -> Frame | Result:
         """The frame, or a result that says why there is none."""
+        if stalled := self._stamps.fault(stamp_of(image)):
+            self._say_once(f"No event can follow: {stalled}.")
         try:
             pixels, pose = decode_image(image), self._pose(image, final=True)
         except InputError as error:
             return Result(stamp_of(image), Status.UNUSABLE_IMAGE, str(error))
         except NoPoseError as error:
-            return Result(stamp_of(image), Status.NO_POSE, str(error))
+            return Result(
+                stamp_of(image), Status.NO_POSE, "; ".join(filter(None, (str(error), stalled)))
+            )
         size = size_of(pixels)
         camera, metres = self._camera_for(size), self._depth(depth, size)
         # The doubt of odometry grows without end, however well a localiser corrects it.
         sigmas = self._localiser_sigmas or self._pose_sigmas
         return Frame(stamp_of(image), pixels, pose, camera, metres, *sigmas)
+
+    def _pose_error(self, image: Message, *, final: bool) -> NoPoseError | None:
+        try:
+            self._pose(image, final=final)
+        except NoPoseError as error:
+            return error
+        return None
 
     def _pose(self, image: Message, *, final: bool) -> Array:
         stamp, camera, world = stamp_of(image), frame_of(image), self._config.map_frame
@@ -98,15 +115,22 @@ class FrameAssembler:
                 f"the image's frame_id is '{camera}'; it must name the camera's frame"
             )
         with self._poses_changed:
+            for text in self.tree.contradictions(camera, world) if final else ():
+                self._say_once(f"{text[0].upper()}{text[1:]}. The last message counts.")
             if not self._config.pose_topic:
                 return self.tree.lookup(world, camera, stamp, final=final)
-            pose = self._poses.at(stamp, final=final)
-            parent, child = self._pose_frames or ("", "")
+            if self._pose_frames is None:
+                raise PoseNotYetError(
+                    f"the pose on {self._config.pose_topic} has not been received"
+                )
+            parent, child = self._pose_frames
             try:
-                above = self.tree.lookup(world, parent, stamp, final=final)
-                return above @ pose @ self.tree.lookup(child, camera, stamp, final=final)
-            except NoPoseError as error:
-                raise type(error)(
+                mount = self.tree.follow(child, camera, stamp, Link(np.eye(4)), final=final)
+                pose = self._poses.at(stamp, final=final, link=Link(mount.camera))
+                moving = Link(pose, may_correct=True)
+                return self.tree.follow(world, parent, stamp, moving, final=final).camera
+            except NotLinkedError as error:
+                raise NotLinkedError(
                     f"{self._config.pose_topic} gives '{child}' in '{parent}', but {error}. "
                     "Check map_frame and pose_frame"
                 ) from None
@@ -125,6 +149,11 @@ class FrameAssembler:
 
     def _depth(self, message: Message | None, size: tuple[int, int]) -> Array | None:
         if message is None:
+            if self._config.depth_topic:
+                self._say_once(
+                    f"Some images have no depth on {self._config.depth_topic} within "
+                    f"{DEPTH_SLOP * 1000:.0f} ms of their stamps. They are taken without depth."
+                )
             return None
         try:
             depth = decode_depth(message)

@@ -6,6 +6,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import yaml
 import zstandard
 from rosbags import rosbag1, rosbag2
 
@@ -37,11 +38,9 @@ def open_readers(path: Path, cleanup: ExitStack) -> list[Reader]:
         return [_open_file(path, cleanup)]
     if not (files := _files(path, _ROS1_SUFFIXES if is_ros1(path) else _ROS2_SUFFIXES)):
         raise InputError("the folder holds no .mcap, .db3 or .bag file, and no image")
-    # metadata.yaml is written last, so a power cut leaves none.
-    if not any(map(_has_unmerged_log, files)):
-        with suppress(Exception):
-            return [cleanup.enter_context(rosbag2.Reader(path))]
-    _LOG.info("Reading as one recording: %s", ", ".join(file.name for file in files))
+    # Each file speaks for itself. metadata.yaml may be missing after a power cut, or disagree.
+    if len(files := _listed(files, path / "metadata.yaml")) > 1:
+        _LOG.info("Reading as one recording: %s", ", ".join(file.name for file in files))
     readers = []
     # A file that is there in both forms was cut off while it was being compressed.
     for file in (file for file in files if file.with_suffix("") not in files):
@@ -50,6 +49,18 @@ def open_readers(path: Path, cleanup: ExitStack) -> list[Reader]:
         except (InputError, zstandard.ZstdError) as error:
             _LOG.warning("%s is left out: %s.", file, error)
     return sorted(readers, key=lambda reader: reader.start_time)
+
+
+def _listed(files: list[Path], metadata: Path) -> list[Path]:
+    """Any other file in the folder may be a copy, whose messages would come twice."""
+    with suppress(Exception):  # A file that was cut off can have any shape.
+        facts = yaml.safe_load(metadata.read_bytes())["rosbag2_bagfile_information"]
+        listed = [metadata.with_name(Path(name).name) for name in facts["relative_file_paths"]]
+        if listed and set(listed) <= set(files):
+            for file in sorted(set(files) - set(listed)):
+                _LOG.warning("%s is left out, since metadata.yaml does not list it.", file)
+            return listed
+    return files
 
 
 def _open_file(path: Path, cleanup: ExitStack) -> Reader:

@@ -5,16 +5,18 @@ from collections.abc import Iterator
 
 from terdnet_ros.config import InputConfig
 from terdnet_ros.frames import NANOSECONDS, Frame, Result
+from terdnet_ros.mapping.trajectory import LONGEST_CORRECTION_GAP
 from terdnet_ros.sources.assembler import FrameAssembler
 from terdnet_ros.sources.bag import Bag
 from terdnet_ros.sources.messages import DEPTH_SLOP, Message, stamp_of
 
 _MAX_WAITING = 120  # Images, should a bag's clock stand still.
+TF_LEAD = 2 * LONGEST_CORRECTION_GAP  # Before the first image, for a slow localiser's last two.
 
 
 def input_topics(config: InputConfig) -> set[str]:
-    """Those that a patrol reads, but for /tf_static."""
-    pose = {"/tf", config.pose_topic, config.covariance_topic}
+    """Those that a patrol reads, but for static TF."""
+    pose = {config.tf_topic, config.pose_topic, config.localiser_topic}
     return {config.image_topic, config.camera_info_topic, config.depth_topic, *pose}
 
 
@@ -27,7 +29,7 @@ def bag_frames(
     With a `gap`, only one image in that many seconds is taken.
     """
     assembler = FrameAssembler(config)
-    for _, _, message in bag.messages(["/tf_static"]):
+    for _, _, message in bag.messages([config.static_topic]):
         assembler.add_transforms(message, static=True)
     if config.camera_info_topic:
         assembler.add_camera_info(bag.first(config.camera_info_topic))
@@ -49,12 +51,13 @@ def bag_frames(
         _, image = waiting.popleft()
         return assembler.assemble(image, depth_of(image))
 
-    wait = int(config.pose_wait * NANOSECONDS)
+    wait = int((config.depth_wait if config.depth_topic else config.pose_wait) * NANOSECONDS)
     margin = wait + int(config.max_pose_gap * NANOSECONDS)
     first, last = bag.span(start, end)
-    for topic, time, message in bag.messages(
-        input_topics(config), max(first - margin, 0), last + margin
-    ):
+    begin = max(first - margin, 0)
+    for _, _, message in bag.messages([config.tf_topic], max(begin - TF_LEAD, 0), begin):
+        assembler.add_transforms(message, static=False)
+    for topic, time, message in bag.messages(input_topics(config), begin, last + margin):
         while waiting and (time > waiting[0][0] + wait or len(waiting) > _MAX_WAITING):
             yield release()
         if topic == config.image_topic:
@@ -67,7 +70,7 @@ def bag_frames(
             assembler.add_camera_info(message)
         elif topic == config.pose_topic:
             assembler.add_pose(message)
-        elif topic == config.covariance_topic:
+        elif topic == config.localiser_topic:
             assembler.add_covariance(message)
         else:
             assembler.add_transforms(message, static=False)

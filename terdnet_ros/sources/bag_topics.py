@@ -11,9 +11,12 @@ from terdnet_ros.sources.messages import (
     CAMERA_INFO_TYPE,
     IMAGE_TYPES,
     POSE_TYPES,
+    TF_TYPE,
+    VIDEO_CURE,
     camera_info_beside,
     frame_of,
     is_depth,
+    is_video,
 )
 
 _LOG = logging.getLogger(__name__)
@@ -29,7 +32,8 @@ def with_topics_of(bag: Bag, config: ConfigT) -> ConfigT:
     calibrated = [topic for topic in colour if camera_info_beside(topic) in infos]
     image = asked or _sole("image_topic", calibrated or colour)
     if not image:
-        raise InputError(f"{bag.path} has no camera images. {_contents(bag)}")
+        cure = f" Its {VIDEO_CURE}." * any(map(is_video, bag.types.values()))
+        raise InputError(f"{bag.path} has no camera images. {_contents(bag)}{cure}")
     camera = frame_of(samples[image])
 
     def of_this_camera(topics: Sequence[str]) -> list[str]:
@@ -48,16 +52,19 @@ def with_topics_of(bag: Bag, config: ConfigT) -> ConfigT:
 
     poses = bag.topics(*POSE_TYPES)
     pose = given_topic(config.pose_topic, "pose_topic", poses)
-    if not pose and not _tf_links(bag, config, camera):
+    tf, is_linked = _tf_topic(bag, config, camera, has_pose_topic=bool(pose))
+    if not pose and not is_linked:
         pose = _sole("pose_topic", poses)
         if not pose:
             raise InputError(
                 f"{bag.path} has no pose topic, and no TF that links the camera's frame '{camera}' "
                 f"to map_frame '{config.map_frame}'. {_contents(bag)}"
             )
-    covariance = _asked(config, "covariance_topic", poses)
+    config = config.model_copy(update={"tf_topic": tf})
+    covariance = config.localiser_topic
+    covariance = covariance if covariance in poses else _asked(config, "covariance_topic", poses)
     found = {"image_topic": image, "camera_info_topic": info, "depth_topic": depth}
-    _LOG.info("Reading %s; pose from %s", ", ".join(filter(None, found.values())), pose or "TF")
+    _LOG.info("Reading %s; pose from %s", ", ".join(filter(None, found.values())), pose or tf)
     return config.model_copy(update={**found, "pose_topic": pose, "covariance_topic": covariance})
 
 
@@ -83,14 +90,29 @@ def _sole(setting: str, choices: Sequence[str]) -> str:
     return choices[0] if choices else ""
 
 
-def _tf_links(bag: Bag, config: Config, camera: str) -> bool:
-    assembler = FrameAssembler(config)
-    for topic in ("/tf_static", "/tf"):
-        for _, _, message in bag.messages([topic]):
-            assembler.add_transforms(message, static=True)
-            if assembler.tree.connects(config.map_frame, camera):
-                return True
-    return False
+def _tf_topic(bag: Bag, config: Config, camera: str, *, has_pose_topic: bool) -> tuple[str, bool]:
+    """And whether it gives the camera's pose. A fixed camera may have only the static twin."""
+    topics = sorted({topic.removesuffix("_static") for topic in bag.topics(TF_TYPE)})
+    default = Config.model_fields["tf_topic"].default
+    if config.tf_topic != default:
+        topics = [given_topic(config.tf_topic, "tf_topic", topics)]
+
+    def links(topic: str) -> bool:
+        assembler = FrameAssembler(config)
+        for name in (f"{topic}_static", topic):
+            for _, _, message in bag.messages({name} & set(bag.topics(TF_TYPE))):
+                assembler.add_transforms(message, static=True)
+                if assembler.tree.connects(config.map_frame, camera):
+                    return True
+        return False
+
+    if has_pose_topic and len(topics) < 2:
+        return next(iter(topics), default), False
+    if default in topics and links(default):
+        return default, True
+    if linking := [t for t in topics if t != default and links(t)]:
+        return _sole("tf_topic", linking), True
+    return default if default in topics else _sole("tf_topic", topics) or default, False
 
 
 def _contents(bag: Bag) -> str:

@@ -7,13 +7,14 @@ from pathlib import Path
 
 from terdnet_ros.errors import InputError, NoPoseError
 from terdnet_ros.frames import NANOSECONDS, Camera, Frame, Result, Status, size_of
+from terdnet_ros.image_files import find_images, read_rgb
 from terdnet_ros.mapping.trajectory import Trajectory
 from terdnet_ros.sources import changesim
-from terdnet_ros.sources.image_files import find_images, read_rgb
-from terdnet_ros.sources.pose_files import as_stamp, read_intrinsics, read_poses
+from terdnet_ros.sources.pose_columns import TIME_UNITS
+from terdnet_ros.sources.pose_files import as_stamp, read_intrinsics, read_poses, unit_of_date
 
 _IMAGE_FOLDERS = ("rgb", "image_2", "image_0", "image_l", "images", ".")
-_POSE_FILES = ("groundtruth.txt", "poses.txt")
+_POSE_FILES = ("groundtruth.txt", "poses.txt", "groundtruth.csv", "poses.csv")
 _INTRINSICS_FILES = ("K*.txt", "*intrinsics*.txt", "calib.txt")
 
 
@@ -34,7 +35,7 @@ class ImageRoute:
             raise InputError(f"There is no image in {folder}.")
         poses = poses or changesim.pose_folder_of(folder)
         if poses is None:
-            raise InputError(f"{folder} has no {' or '.join(_POSE_FILES)}; give --poses.")
+            raise InputError(f"{folder} has no {' or '.join(_POSE_FILES[:2])}; give --poses.")
         intrinsics = intrinsics or _first_of(folder, _INTRINSICS_FILES)
         self._K = read_intrinsics(intrinsics) if intrinsics else None
         self._name, self._max_gap = f"the pose in {poses.name}", max_gap
@@ -46,10 +47,13 @@ class ImageRoute:
             samples, is_timed = read_poses(poses)
         self._samples = sorted(samples, key=lambda sample: sample.stamp)
         stamps = _stamps_in_names(paths) if is_timed else None
-        if stamps is None and len(paths) != len({sample.stamp for sample in samples}):
+        is_one_each = len(paths) == len({sample.stamp for sample in samples})
+        if is_timed and not (stamps or is_one_each):
+            stamps = _dates_in_names(paths)
+        if stamps is None and not is_one_each:
             raise InputError(
                 f"{poses} has {len(samples)} poses for {len(paths)} images. Give each image a pose "
-                "with a time of its own or, with TUM poses, name each for its time in seconds."
+                "with a time of its own or, with TUM poses, name each for its time."
             )
         self.paths = dict(zip(stamps or [s.stamp for s in samples], paths, strict=False))
 
@@ -97,3 +101,10 @@ def _stamps_in_names(paths: Sequence[Path]) -> list[int] | None:
     if not all(re.fullmatch(r"\d{1,10}\.\d+", path.stem) for path in paths):
         return None
     return [as_stamp(float(path.stem)) for path in paths]
+
+
+def _dates_in_names(paths: Sequence[Path]) -> list[int] | None:
+    """Such as EuRoC's, in nanoseconds."""
+    counts = [int(path.stem) if path.stem.isdecimal() else 0 for path in paths]
+    ticks = [TIME_UNITS.get(unit_of_date(count), 0) for count in counts]
+    return [count * tick for count, tick in zip(counts, ticks, strict=True)] if all(ticks) else None

@@ -1,5 +1,6 @@
 """Decoding ROS messages. Those of rclpy and of rosbags have the same fields, so both work."""
 
+import re
 from types import SimpleNamespace
 from typing import Any
 
@@ -10,8 +11,9 @@ from rosbags.image.image import convert_color, to_cvtype
 
 from terdnet_ros.errors import InputError
 from terdnet_ros.frames import NANOSECONDS, Array, Camera, check_size
+from terdnet_ros.image_files import decode, decode_rgb
 from terdnet_ros.mapping.trajectory import Sample
-from terdnet_ros.sources.image_files import decode, decode_rgb, to_8_bits
+from terdnet_ros.tone_mapping import to_8_bits
 
 Message = Any
 
@@ -24,10 +26,22 @@ POSE_TYPES = (
     "geometry_msgs/msg/PoseWithCovarianceStamped",
 )
 DEPTH_SLOP = 0.02  # Seconds by which an image and its depth may differ.
+VIDEO_CURE = (
+    "video is not supported; convert it to images, as `ros2 run image_transport republish` does"
+)
 
 _METRES_PER_UNIT = {np.dtype(np.uint16): 0.001, np.dtype(np.float32): 1.0}
 _PLAIN_ENCODINGS = {"8UC1": "mono8", "8UC3": "bgr8", "8UC4": "bgra8", "16UC1": "mono16"}
 _DEPTH_HEADER_BYTES = 12
+_VIDEO = re.compile(r"[hx]\.?26[456]|hevc|avc|vp[89]|av1|theora|ffmpeg|video", re.IGNORECASE)
+_VIDEO_START_CODE = re.compile(rb"\0{2,3}\x01")
+# Rows of chroma for each row of luma, and the conversion.
+_SEMI_PLANAR = {
+    "nv12": (0.5, cv2.COLOR_YUV2RGB_NV12),
+    "nv21": (0.5, cv2.COLOR_YUV2RGB_NV21),
+    "nv16": (1, cv2.COLOR_YUV2RGB_NV12),
+    "nv24": (2, cv2.COLOR_YUV2RGB_NV12),
+}
 
 
 def stamp_of(message: Message) -> int:
@@ -84,10 +98,17 @@ def is_depth(image: Message) -> bool:
     return kind.startswith(("16UC1", "32FC1")) or "compressedDepth" in kind
 
 
+def is_video(kind: str) -> bool:
+    """Of a message's type or format."""
+    return bool(_VIDEO.search(kind))
+
+
 def decode_image(image: Message) -> Array:
     """An Image or CompressedImage as uint8 RGB (H, W, 3)."""
     if hasattr(image, "format"):
-        return decode_rgb(np.frombuffer(image.data, np.uint8))
+        return _compressed_colour(image)
+    if image.encoding.lower() in _SEMI_PLANAR:
+        return _semi_planar(image)
     encoding = _PLAIN_ENCODINGS.get(image.encoding, image.encoding)
     pixels = to_8_bits(_raw_pixels(image))
     try:
@@ -103,6 +124,41 @@ def decode_depth(depth: Message) -> Array:
         raise InputError("depth must be 16UC1 millimetres or 32FC1 metres; JPEG destroys it")
     metres = pixels.astype(np.float32) * _METRES_PER_UNIT[pixels.dtype]
     return np.nan_to_num(metres, copy=False, posinf=0, neginf=0).clip(min=0)
+
+
+def _compressed_colour(image: Message) -> Array:
+    data = np.frombuffer(image.data, np.uint8)
+    try:
+        return decode_rgb(data)
+    except InputError as error:
+        if is_video(image.format) or _VIDEO_START_CODE.match(data[:4].tobytes()):
+            raise InputError(f"the format is '{image.format}', and {VIDEO_CURE}") from error
+        raise InputError(f"{error} (its format is '{image.format}')") from error
+
+
+def _semi_planar(image: Message) -> Array:
+    """A plane of luma, and then one of interleaved chroma, which `height` does not count."""
+    share, conversion = _SEMI_PLANAR[image.encoding.lower()]
+    data, width, height = np.frombuffer(image.data, np.uint8), image.width, image.height
+    check_size(width, height)
+    rows = int(height * (1 + share))
+    # Some drivers count the chroma into the step.
+    step = width if data.size == width * rows else image.step or width
+    if not width * height or width % 2 or height % 2 or step < width or data.size < step * rows:
+        raise InputError(
+            f"{data.size} bytes with step {step} do not hold the luma and chroma of "
+            f"{width}x{height} {image.encoding}"
+        )
+    # Hardware may pad the planes too, as from 1080 rows to 1088.
+    padded_height, rest = divmod(data.size, step * (1 + share))
+    start = step * (height if rest else int(padded_height))
+    luma = data[: step * height].reshape(height, step)[:, :width]
+    chroma = data[start : start + step * (rows - height)].reshape(height // 2, -1)
+    if share == 2:  # Each pixel has chroma of its own.
+        chroma = (
+            chroma[:, : 2 * width].reshape(height // 2, -1, 4)[..., :2].reshape(height // 2, -1)
+        )
+    return cv2.cvtColor(np.vstack([luma, chroma[:, :width]]), conversion)
 
 
 def _raw_pixels(image: Message) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 
 from terdnet_ros.errors import InputError
 from terdnet_ros.frames import Array, resized_mask, size_of
-from terdnet_ros.sources.image_files import find_images, read_rgb
+from terdnet_ros.image_files import find_images, read_rgb
 
 FOLDS = 5
 Polarity = Literal["white", "black"]  # What marks change. White stands for any colour but black.

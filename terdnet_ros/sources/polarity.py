@@ -8,7 +8,7 @@ import numpy as np
 
 from terdnet_ros.errors import InputError
 from terdnet_ros.frames import resized
-from terdnet_ros.sources.image_files import read_rgb
+from terdnet_ros.image_files import read_rgb
 from terdnet_ros.sources.pairs import LabelledPair, Polarity, read_mask
 
 _LOG = logging.getLogger(__name__)

@@ -1,7 +1,8 @@
 """Text files of poses in TUM's or KITTI's format, and of intrinsics."""
 
+import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,28 +11,66 @@ from scipy.spatial.transform import Rotation
 from terdnet_ros.errors import InputError
 from terdnet_ros.frames import NANOSECONDS, Array
 from terdnet_ros.mapping.trajectory import Sample
+from terdnet_ros.sources.pose_columns import TIME_UNITS, Columns, find_columns, is_heading
 
-_TUM, _KITTI, _KITTI_WITH_LAST_ROW = 8, 12, 16
+Rows = list[tuple[int, list[str]]]  # Each line's number and cells.
+_LOG = logging.getLogger(__name__)
+_KITTI, _KITTI_WITH_LAST_ROW = 12, 16
 _KITTI_PERIOD = NANOSECONDS // 10
 _LATEST = 9e9  # Seconds that a 64-bit count of nanoseconds holds.
-_HEADING = re.compile(r"(?:q|quat\w*|orientation|rotation)[._]?([xyzw])\b", re.IGNORECASE)
 
 
 def read_poses(path: Path) -> tuple[list[Sample], bool]:
-    """The camera's poses, and whether the file gave their times. KITTI's are put at 10 Hz."""
-    table = read_numbers(path)
-    if table.shape[1] == _TUM:
-        if _quaternion_order(path) == "wxyz":
-            table[:, 4:] = np.roll(table[:, 4:], -1, axis=1)
-        if not np.all(np.abs(table[:, 0]) < _LATEST):
-            raise InputError(f"In {path}, the first number of a line must be a time in seconds.")
-        return [
-            Sample(as_stamp(row[0]), tuple(row[1:4]), tuple(row[4:])) for row in table.tolist()
-        ], True
+    """The camera's poses, and whether the file gave their times. Others are put at 10 Hz."""
+    heading, rows = _read_table(path)
+    try:
+        columns = find_columns(heading, len(rows[0][1]))
+    except InputError as error:
+        raise InputError(f"In {path}, {error}.") from error
+    if columns is None:
+        return _kitti_poses(path, _numbers(path, rows)), False
+    table = _numbers(path, rows, [*columns.position, *columns.quaternion])
+    table[:, :3] *= columns.metres
+    stamps = _stamps(path, rows, columns) or [i * _KITTI_PERIOD for i in range(len(rows))]
+    poses = zip(stamps, table.tolist(), strict=True)
+    samples = [Sample(stamp, tuple(row[:3]), tuple(row[3:])) for stamp, row in poses]
+    return samples, columns.time is not None
+
+
+def _stamps(path: Path, rows: Rows, columns: Columns) -> list[int]:
+    if columns.time is None:
+        return []
+    times = _numbers(path, rows, [columns.time])[:, 0]
+    # With no heading, a file in nanoseconds is as likely EuRoC's as not, whose w comes first.
+    unit = columns.time_unit or (columns.is_named and unit_of_date(times[0])) or "seconds"
+    tick = TIME_UNITS[unit]
+    if not np.all(np.abs(times) * tick < _LATEST * NANOSECONDS):
+        raise InputError(
+            f"In {path}, the times must be in {unit}. For another unit, give a heading such as "
+            "'time [ns],x,y,z,qx,qy,qz,qw'."
+        )
+    if unit != "seconds":
+        _LOG.info("The times in %s are taken as %s.", path.name, unit)
+    if columns.nanoseconds is not None:
+        times += np.nan_to_num(_numbers(path, rows, [columns.nanoseconds])[:, 0]) / tick
+    words = [cells[columns.time] for _, cells in rows]
+    if tick < NANOSECONDS and all(map(str.isdecimal, words)):
+        return [int(word) * tick for word in words]
+    return [as_stamp(time * tick / NANOSECONDS) for time in times.tolist()]
+
+
+def unit_of_date(count: float) -> str:
+    """The one in which this is a date between 1973 and 2255, if any."""
+    fits = (u for u, tick in TIME_UNITS.items() if 1e8 < count * tick / NANOSECONDS < _LATEST)
+    return next(fits, "")
+
+
+def _kitti_poses(path: Path, table: Array) -> list[Sample]:
     if table.shape[1] not in (_KITTI, _KITTI_WITH_LAST_ROW):
         raise InputError(
             f"{path} has {table.shape[1]} numbers a line. TUM poses have 8 "
-            "(time x y z qx qy qz qw) and KITTI's have 12 (a 3x4 matrix by rows)."
+            "(time x y z qx qy qz qw) and KITTI's have 12 (a 3x4 matrix by rows). "
+            "Other files need a heading with those names."
         )
     matrices = table[:, :_KITTI].reshape(-1, 3, 4)
     turns = matrices[..., :3]
@@ -43,7 +82,7 @@ def read_poses(path: Path) -> tuple[list[Sample], bool]:
     rows = zip(
         matrices[..., 3].tolist(), Rotation.from_matrix(turns).as_quat().tolist(), strict=True
     )
-    return [Sample(i * _KITTI_PERIOD, tuple(p), tuple(q)) for i, (p, q) in enumerate(rows)], False
+    return [Sample(i * _KITTI_PERIOD, tuple(p), tuple(q)) for i, (p, q) in enumerate(rows)]
 
 
 def read_intrinsics(path: Path) -> Array:
@@ -65,31 +104,41 @@ def as_stamp(seconds: float) -> int:
 
 
 def read_numbers(path: Path) -> Array:
-    rows: list[list[float]] = []
+    return _numbers(path, _read_table(path)[1])
+
+
+def _read_table(path: Path) -> tuple[str, Rows]:
+    """The last line before the numbers that names their columns, and the lines of numbers."""
+    heading, rows = "", Rows()
     for number, line in enumerate(_lines(path), start=1):
-        if not rows and _HEADING.search(line):
+        if not rows and is_heading(line):
+            heading = line
             continue
         if ";" in line:  # From a spreadsheet whose decimal mark may be the comma.
             line = re.sub(r"(?<=\d),(?=\d)", ".", line)
         if words := re.findall(r'[^\s,;"]+', re.sub(r"^\w+:|#.*", "", line)):
-            try:
-                rows.append([float(word) for word in words])
-            except ValueError as error:
+            if rows and len(words) != len(rows[0][1]):
+                _numbers(path, rows[:1] * (not heading))  # The first line may be the odd one.
                 raise InputError(
-                    f"In {path}, line {number}: {error}. A comment starts with #."
-                ) from error
-            if len(words) != len(rows[0]):
-                raise InputError(
-                    f"In {path}, line {number} has {len(words)} numbers, not {len(rows[0])}."
+                    f"In {path}, line {number} has {len(words)} numbers, not {len(rows[0][1])}."
                 )
+            rows.append((number, words))
     if not rows:
         raise InputError(f"{path} holds no numbers.")
-    return np.array(rows)
+    return heading, rows
 
 
-def _quaternion_order(path: Path) -> str:
-    """As a heading or a comment gives it."""
-    return "".join(next(filter(None, map(_HEADING.findall, _lines(path))), [])).lower()
+def _numbers(path: Path, rows: Rows, columns: Sequence[int] = ()) -> Array:
+    """Of those columns, or of all."""
+    table = []
+    for number, words in rows:
+        try:
+            table.append([float(words[i]) for i in columns or range(len(words))])
+        except ValueError as error:
+            raise InputError(
+                f"In {path}, line {number}: {error}. A comment starts with #."
+            ) from error
+    return np.array(table)
 
 
 def _lines(path: Path) -> Iterator[str]:

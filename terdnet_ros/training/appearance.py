@@ -122,7 +122,7 @@ class Sensor:
         pixels = blend(_grey(image), image, np.array(self.saturation)).clip(0, 255).round()
         options = [cv2.IMWRITE_JPEG_QUALITY, self.quality]
         jpeg = cv2.imencode(".jpg", pixels.astype(np.uint8), options)[1]
-        return resized(cv2.imdecode(jpeg, cv2.IMREAD_COLOR), size)
+        return resized(np.asarray(cv2.imdecode(jpeg, cv2.IMREAD_COLOR)), size)
 
 
 def _grey(image: Array) -> Array:

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from terdnet_ros.evaluation.metrics import Counts, score
 from terdnet_ros.frames import Array, resized
-from terdnet_ros.sources.image_files import write_image
+from terdnet_ros.image_files import write_image
 from terdnet_ros.training.dataset import Batch
 from terdnet_ros.training.places import IGNORE
 

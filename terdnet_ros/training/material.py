@@ -15,7 +15,7 @@ from terdnet_ros.alignment.aligner import align
 from terdnet_ros.alignment.view import View
 from terdnet_ros.errors import InputError
 from terdnet_ros.frames import Array
-from terdnet_ros.sources.image_files import decode, find_images, read_rgb
+from terdnet_ros.image_files import decode, find_images, read_rgb
 from terdnet_ros.training.places import VISITS, Place, Visit
 from terdnet_ros.training.recipe import Recipe
 from terdnet_ros.training.things import Props
@@ -25,7 +25,7 @@ _REVISIT_SHARE = 0.45
 
 
 def one_of(rng: Generator, items: Sequence[Item]) -> Item:
-    return items[rng.integers(len(items))]
+    return items[int(rng.integers(len(items)))]
 
 
 class Material:
@@ -33,13 +33,14 @@ class Material:
 
     def __init__(self, root: Path, recipe: Recipe) -> None:
         self.root, self._laps, self._fixed_cameras = root, recipe.laps, recipe.fixed_cameras
-        self._photos = find_images(root / "photos", "**/*")
+        find = partial(find_images, unsupported=False)  # One stray photo must not end a long run.
+        self._photos = find(root / "photos", "**/*")
         if len(self._photos) < 2:
             raise InputError(f"Training needs at least two images in {root / 'photos'}.")
         self._albums = _by_folder(self._photos)
-        objects = find_images(root / "objects", "**/*")
+        objects = find(root / "objects", "**/*")
         self._revisits: dict[str, list[list[Path]]] = {}
-        for folder, paths in _by_folder(find_images(root / "revisits", "*/*/*")).items():
+        for folder, paths in _by_folder(find(root / "revisits", "*/*/*")).items():
             self._revisits.setdefault(folder.parent.name, []).append(paths)
         if missing := {*recipe.laps, *recipe.fixed_cameras, *recipe.foliage} - set(self._revisits):
             raise InputError(f"The recipe names sets not in {root / 'revisits'}: {sorted(missing)}")

@@ -13,8 +13,8 @@ from numpy.random import Generator
 
 from terdnet_ros.errors import InputError
 from terdnet_ros.frames import Array, resized, resized_mask, size_of
+from terdnet_ros.image_files import read_rgb
 from terdnet_ros.sources.datasets import Sets, of_split
-from terdnet_ros.sources.image_files import read_rgb
 from terdnet_ros.sources.pairs import LabelledPair
 from terdnet_ros.training.places import IGNORE
 from terdnet_ros.training.recipe import Recipe

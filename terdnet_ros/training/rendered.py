@@ -47,7 +47,7 @@ def rendered_places(
         has_pose, aside = has_depth or rng.random() < 0.6, rng.uniform(-45, 10)
         visits, views = [], []
         lights = _lights(rng)
-        for lap in _LAPS:
+        for lap in _LAPS.tolist():
             ahead, outwards, turn = rng.normal(0, spread * np.array([0.1, 0.12, 3]))
             pose = camera_pose(site.loop, travelled + ahead, outwards, aside + turn)
             lights = _lights(rng) if rng.random() < 0.7 else lights
@@ -97,7 +97,7 @@ def _papered(rng: Generator, solid: Solid, material: Material) -> Solid:
 
 
 def _lights(rng: Generator) -> Lights:
-    usual = LIGHTS[rng.choice(list(LIGHTS), p=(0.5, 0.35, 0.15))]
+    usual = list(LIGHTS.values())[rng.choice(len(LIGHTS), p=(0.5, 0.35, 0.15))]
     hardness = np.exp(rng.normal(0, 0.3))
     return usual._replace(
         lamp_position=(*rng.normal(0, 3, 2), 11),

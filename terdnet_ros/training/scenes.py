@@ -79,7 +79,7 @@ class SceneList(list[Scene]):
 def make_scene(rng: Generator, place: Place, size: tuple[int, int], props: Props) -> Scene:
     """Furnish a place, and show it in other light and from aside, at a (width, height)."""
     place = place.cropped(rng, size)
-    severity, parallax = rng.choice(list(_CONDITIONS), p=list(_CONDITIONS.values()))
+    severity, parallax = list(_CONDITIONS)[rng.choice(len(_CONDITIONS), p=[*_CONDITIONS.values()])]
     things = furnish(rng, place, props)
     has_seasons = severity > 0.5 and not place.present
     grove = Grove.random(rng, place.visits[0].image, props.leaves) if has_seasons else None

@@ -47,7 +47,7 @@ def graft(rng: Generator, scene: Array, elsewhere: Array) -> Array:
     elsewhere = np.roll(elsewhere, rng.integers(shape[1]) * (rng.random() < 0.5), axis=1)
     reach = min(shape) * log_uniform(rng, 0.09, 0.55) * np.exp(rng.normal((0.15, -0.15), 0.3))
     centre = rng.uniform((0, 0.2), (1, 0.95)) * shape[::-1]
-    distance = np.linalg.norm((pixel_grid(shape) - centre) / reach, rng.choice([2, 6]), axis=2)
+    distance = np.linalg.norm((pixel_grid(shape) - centre) / reach, int(rng.choice([2, 6])), axis=2)
     distance = distance + 0.15 * ragged_noise(rng, shape, reach.min())
     # The outline follows the edges of what goes, or of what comes.
     guide = scene if rng.random() < 0.5 else elsewhere

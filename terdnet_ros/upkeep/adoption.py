@@ -25,7 +25,7 @@ def with_only(accepted: Sequence[Box], snapshot: Snapshot) -> Frame:
     frame, size = snapshot.frame, size_of(snapshot.frame.image)
     view = View.of_frame(frame)
     in_box = resized_mask(np.any([box.seen_in(view, frame.pose) for box in accepted], axis=0), size)
-    _, labels = cv2.connectedComponents(snapshot.mask)
+    labels: Array = cv2.connectedComponents(snapshot.mask)[1]
     # A region that lies mostly in a box stays whole, with its shadow.
     stays = np.bincount(labels.ravel(), in_box.ravel()) >= 0.5 * np.bincount(labels.ravel())
     stays[0] = True
