@@ -140,16 +140,15 @@ def test_semi_planar_yuv_gives_a_mask_of_the_images_size(way):
     assert all(map(finds_the_carton, way.feed(steps)))
 
 
-def test_a_warm_thing_is_found_by_a_thermal_camera_with_dead_pixels(way, tmp_path):
+def test_a_thermal_camera_with_dead_pixels_finds_the_carton_on_a_warmer_day(way, tmp_path):
     quiet = as_thermal(ROOM)
     with Patrol(Config(map_path=tmp_path, mode="map")) as patrol:
         patrol.process(Frame(0, decode_image(raw_image(quiet, "mono16")), pose(), LENS))
-    quiet += 700
-    quiet[::97, ::89] = 65535
-    warm = np.where(TRUTH, np.uint16(31500), quiet)
-    same, changed = way.feed([step(quiet, "mono16"), step(warm, "mono16")], map_path=tmp_path)
+    later = np.array([quiet, as_thermal(CARTON)]) + 700
+    later[:, ::97, ::89] = 65535
+    same, changed = way.feed([step(pixels, "mono16") for pixels in later], map_path=tmp_path)
     assert not same.mask.any()
-    assert finds_the_carton(changed)
+    assert f1(changed.mask, TRUTH) > 50  # In grey, parts of it are as bright as the wall.
 
 
 def test_a_malformed_image_is_dropped_with_its_reason_and_the_run_goes_on(way):
