@@ -13,8 +13,9 @@ _LIBRARIES = {
     "torch": "torch",
     "torchvision": "torchvision",
     "onnx": "ONNX",
+    "onnxscript": "ONNX Script",
 }
-_SAFE_TORCH = (2, 6)
+_OLDEST_TORCH = (2, 8)
 
 
 def check_versions() -> Iterator[Finding]:
@@ -26,7 +27,5 @@ def check_versions() -> Iterator[Finding]:
             cure = "Install a build that fits the others, or run tools/install.py in a new folder."
             yield Finding("versions", "FAILED", f"{name} does not load: {error!s:.200}. {cure}")
     yield Finding("versions", "ok", ", ".join(f"{name} {v}" for name, v in versions.items()))
-    if "torch" in versions and tuple(map(int, versions["torch"].split(".")[:2])) < _SAFE_TORCH:
-        yield Finding(
-            "versions", "FAILED", "torch before 2.6 lets a checkpoint run code. Upgrade it."
-        )
+    if "torch" in versions and tuple(map(int, versions["torch"].split(".")[:2])) < _OLDEST_TORCH:
+        yield Finding("versions", "FAILED", "torch before 2.8 cannot compile a model. Upgrade it.")

@@ -19,7 +19,8 @@ def may_be_parallax(scores: Array, outline: float, slack: Array) -> Array:
     labels: Array
     count, labels = cv2.connectedComponents(flagged.view(np.uint8))
     areas, slacks, sums = (
-        np.bincount(labels[flagged], weights[flagged], count) for weights in (flagged, slack, scores)
+        np.bincount(labels[flagged], weights[flagged], count)
+        for weights in (flagged, slack, scores)
     )
     doubtful = (areas**1.5 < slacks) & (areas - sums > _DOUBT * (1 - outline) * areas)
     return doubtful[labels]

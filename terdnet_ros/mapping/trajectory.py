@@ -1,11 +1,13 @@
 """One rigid transform over time."""
 
 import bisect
+import math
 from collections import deque
 from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 from scipy.spatial.transform import Rotation
 
@@ -24,7 +26,8 @@ _JUMP_METRES, _JUMP_DEGREES, _FASTEST_TURN = 1.0, 30.0, 180.0  # The last in deg
 LONGEST_CORRECTION_GAP = 5 * NANOSECONDS
 _CORRECTION_METRES, _CORRECTION_DEGREES, _OVERDUE_PERIODS = 0.5, 10.0, 1.5
 _LONGEST_MOUNT = 3.0  # Metres.
-_JUDGED_SPAN, _JUDGED_SAMPLES = 5 * NANOSECONDS, 1000  # For rival publishers.
+# The search for rival publishers takes a millisecond.
+_JUDGED_SPAN, _JUDGED_SAMPLES, _JUDGED_EVERY = 5 * NANOSECONDS, 1000, NANOSECONDS // 2
 _FURTHEST = 1e8  # Metres from the origin. Earth-centred and UTM coordinates are well within.
 
 
@@ -35,17 +38,14 @@ class Sample(NamedTuple):
     position: tuple[float, float, float]
     quaternion: tuple[float, float, float, float]  # x, y, z, w.
 
-    def rotation(self) -> Rotation:
-        if not np.isfinite([*self.position, *self.quaternion]).all():
+    def matrix(self) -> Array:
+        if not all(map(math.isfinite, (*self.position, *self.quaternion))):
             raise NoPoseError("holds NaN or infinity")
         if max(map(abs, self.position)) > _FURTHEST:
             raise NoPoseError(f"is over {_FURTHEST / 1000:,.0f} km long")
         if not 1e-6 < max(map(abs, self.quaternion)) < 1e6:
             raise NoPoseError("has a zero or huge quaternion")
-        return Rotation.from_quat(self.quaternion)
-
-    def matrix(self) -> Array:
-        return pose_matrix(np.array(self.position), self.rotation())
+        return pose_matrix(np.array(self.position), Rotation.from_quat(self.quaternion))
 
 
 def pose_matrix(position: Array, rotation: Rotation) -> Array:
@@ -80,7 +80,7 @@ class Trajectory:
         self._max_gap = max_gap * NANOSECONDS * _JITTER
         self.static = static
         self._samples: deque[Sample] = deque()  # By stamp, and then by arrival.
-        self._clocks = RivalClocks(_REWIND)
+        self._clocks, self._without_rivals = RivalClocks(_REWIND), range(0)  # Of stamps.
 
     @property
     def newest(self) -> Sample:
@@ -176,6 +176,8 @@ class Trajectory:
             raise NoPoseError(
                 f"has two publishers, whose stamps are {seconds:.1f} s apart; stop one"
             )
+        if stamp in self._without_rivals:
+            return
         last = self._count_until(stamp + _REWIND)
         first = max(self._count_until(stamp + _REWIND - _JUDGED_SPAN), last - _JUDGED_SAMPLES)
         recent = islice(self._samples, first, last)
@@ -185,13 +187,18 @@ class Trajectory:
                 f"has two publishers: it alternates between poses {apart[0]:.2f} m and "
                 f"{apart[1]:.0f}° apart; stop one"
             )
+        self._without_rivals = range(stamp + 1, stamp + _JUDGED_EVERY)
 
 
 def _step(before: Sample, after: Sample, link: Link) -> Array:
     """The camera's: its translation in metres, and its rotation vector in degrees."""
     start, end = link.carried(before.matrix()), link.carried(after.matrix())
-    turn = Rotation.from_matrix(end[:3, :3] @ start[:3, :3].T)
-    return np.array([end[:3, 3] - start[:3, 3], turn.as_rotvec(degrees=True)])
+    return np.array([end[:3, 3] - start[:3, 3], np.degrees(_turn(start, end))])
+
+
+def _turn(start: Array, end: Array) -> Array:
+    """As a rotation vector. SciPy takes twenty times as long over a single one."""
+    return cv2.Rodrigues(end[:3, :3] @ start[:3, :3].T)[0][:, 0]
 
 
 def _sizes(step: Array) -> Array:
@@ -212,6 +219,6 @@ def _outlasts(earlier: Sample, last: Sample, age: int, link: Link) -> bool:
 
 
 def _between(start: Array, end: Array, share: float) -> Array:
-    first, last = Rotation.from_matrix(start[:3, :3]), Rotation.from_matrix(end[:3, :3])
-    turn = Rotation.from_rotvec(share * (first.inv() * last).as_rotvec())
-    return pose_matrix(start[:3, 3] + share * (end[:3, 3] - start[:3, 3]), first * turn)
+    pose = start + share * (end - start)
+    pose[:3, :3] = cv2.Rodrigues(share * _turn(start, end))[0] @ start[:3, :3]
+    return pose
