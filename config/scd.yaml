@@ -49,6 +49,8 @@
     precision: auto
     # The encoder's .safetensors or .pth file. Empty: use Hugging Face.
     encoder_weights: ""
+    # Long side at which frames are compared. 0: by device.
+    resolution: 0
     # Score that a change must pass somewhere. 0: the model's own.
     threshold: 0.0
     # Smaller patches, as a share of the image, are dropped.

@@ -13,6 +13,7 @@ from pydantic import (
     ConfigDict,
     Field,
     ValidationError,
+    field_validator,
     model_validator,
 )
 
@@ -26,6 +27,7 @@ UserPath = Annotated[
 ]
 # ROS parameters have no null, so an empty string stands for it.
 OptionalPath = Annotated[UserPath | None, BeforeValidator(lambda value: value or None)]
+MAX_WORKING_SIDE = 1024  # SAM's position tables end here.
 AlignmentMethod = Literal["parallax", "homography", "none"]
 FrameName = Annotated[str, AfterValidator(lambda name: name.lstrip("/"))]
 
@@ -59,6 +61,9 @@ class ModelConfig(Settings):
     encoder_weights: OptionalPath = Field(
         None, description="The encoder's .safetensors or .pth file. Empty: use Hugging Face."
     )
+    resolution: int = Field(
+        0, le=MAX_WORKING_SIDE, description="Long side at which frames are compared. 0: by device."
+    )
     threshold: float = Field(
         0.0, ge=0, lt=1, description="Score that a change must pass somewhere. 0: the model's own."
     )
@@ -68,6 +73,13 @@ class ModelConfig(Settings):
     alignment: AlignmentMethod = Field(
         "parallax", description="parallax, or for comparison a single homography, or none."
     )
+
+    @field_validator("resolution")
+    @classmethod
+    def _shows_something(cls, side: int) -> int:
+        if side and side < 128:
+            raise ValueError("it is a number of pixels, at least 128")
+        return side
 
 
 class InputConfig(Settings):

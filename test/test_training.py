@@ -78,9 +78,9 @@ def differences_by_label(scenes):
 
 
 def test_scenes_repeat_by_seed_and_differ_most_where_labelled(data, tmp_path):
-    scenes = [scene for turn in range(3) for scene in supply(data, tmp_path / "a").turn(0, turn)]
-    np.testing.assert_equal(scenes[:10], supply(data, tmp_path / "b").turn(0, 0))
-    other = supply(data, tmp_path / "a", seed=1).turn(0, 0)
+    scenes = [scene for turn in range(3) for scene in supply(data, tmp_path / "a").turn(turn)]
+    np.testing.assert_equal(scenes[:10], supply(data, tmp_path / "b").turn(0))
+    other = supply(data, tmp_path / "a", seed=1).turn(0)
     assert not np.array_equal(scenes[0].images, other[0].images)
     unchanged, changed = differences_by_label(scenes)
     assert changed > 1.2 * unchanged
@@ -88,7 +88,7 @@ def test_scenes_repeat_by_seed_and_differ_most_where_labelled(data, tmp_path):
 
 @renders
 def test_rendered_scenes_are_labelled_where_their_laps_differ(data, tmp_path):
-    scenes = supply(data, tmp_path, rendered_share=1).turn(0, 0)
+    scenes = supply(data, tmp_path, rendered_share=1).turn(0)
     # Things 1 and 2 are what only the first lap has, and what only the second has.
     assert all(any((s.front[visit] == n).any() for s in scenes) for visit, n in ((0, 1), (2, 2)))
     assert not any((scene.front[0] == 2).any() for scene in scenes)
@@ -161,7 +161,11 @@ def test_the_default_model_has_the_papers_widths():
 def test_muons_update_is_the_nearest_orthogonal_matrix(shape):
     matrix = torch.randn(shape, generator=torch.Generator().manual_seed(0))
     left, _, right = torch.linalg.svd(matrix, full_matrices=False)
-    torch.testing.assert_close(orthogonalised(matrix), left @ right, atol=1e-3, rtol=0)
+    update, _ = orthogonalised([matrix, matrix.flip(0)])
+    # The iteration leaves each singular value near one, and the singular vectors as they were.
+    values = left.T @ update @ right.T
+    torch.testing.assert_close(values, values.diag().diag(), atol=1e-3, rtol=0)
+    assert 0.6 < values.diag().min() < values.diag().max() < 1.3
 
 
 def test_a_folder_without_photos_is_explained(tmp_path):

@@ -62,6 +62,7 @@ class Adapter:
                 f"{config.model} is a TANet, whose encoders would have to learn too. "
                 "Use `terdnet train --start-from` for that."
             )
+        model.spec = model.spec.at(config.resolution, on_gpu=device.type == "cuda")
         ready_to_fit(model, device)
         self._model, self._team = model, Team(device)
         # A tuned encoder's tensors pass on as they are.

@@ -39,7 +39,7 @@ def scene_of(rng: Generator, pair: AlignedPair, photos: Sequence[Array]) -> Scen
     things = furnish(rng, Place([Visit.whole(image)], elsewhere, is_real=True), Props(photo))
     front = np.zeros((3, *image.shape[:2]), np.uint8)
     for thing in [thing for thing in things if thing.present[0]] or things[:1]:
-        front[CHANGED][paste(rng, image, thing, np.zeros(2)) > 0.5] = 1
+        paste(rng, image, front[CHANGED], 1, thing, np.zeros(2))
     visible = pair.warp.to_live.resized(size, pair.live_size).visible
     front[CHANGED:, ~visible] = IGNORE
     changed = np.where(visible[..., None], np.rint(255 * image).astype(np.uint8), pair.after)

@@ -14,7 +14,7 @@ from terdnet_ros.sources.datasets import for_scoring, labelled_sets
 from terdnet_ros.stages import STAGES
 
 
-@with_settings(["model", "device", "runtime", "precision", "encoder_weights"])
+@with_settings(["model", "device", "runtime", "precision", "encoder_weights", "resolution"])
 def bench(
     config: Config,
     width: Annotated[int, typer.Option(min=160, max=8192)] = 640,

@@ -11,14 +11,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from terdnet_ros.config import Config
+from terdnet_ros.config import MAX_WORKING_SIDE, Config
 from terdnet_ros.detection.detector import Detector
 from terdnet_ros.errors import ModelError
 from terdnet_ros.evaluation.bench_route import first_lap, second_lap
 from terdnet_ros.evaluation.metrics import Counts, average, score
 from terdnet_ros.evaluation.pairs import try_pair
 from terdnet_ros.frames import Frame, Result
-from terdnet_ros.models.spec import MAX_WORKING_SIDE
 from terdnet_ros.patrol import Patrol
 from terdnet_ros.runtime.loading import load_engine
 from terdnet_ros.sources.datasets import Sets
@@ -116,7 +115,7 @@ def _compile(config: Config) -> str:
 def _drive(case: Case, launched: float) -> Run:
     detector = Detector(case.config)
     if case.at_paper_size:
-        whole = {"working_pixels": MAX_WORKING_SIDE**2, "input_size": None}
+        whole = {"working_pixels": MAX_WORKING_SIDE**2, "input_size": None, "resolution": 0}
         detector.engine.spec = detector.engine.spec.model_copy(update=whole)
     laps, counts = [], []
     with Patrol(case.config, detector) as patrol:

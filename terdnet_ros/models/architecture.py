@@ -42,12 +42,16 @@ class Architecture(Settings):
     absolute_difference: bool = False
     correlation_peaks: bool = False
     kept_channels: int = Field(0, ge=0, le=_WIDEST)
+    matching_heads: int = Field(0, ge=0, le=16)
     refiner: int = Field(0, ge=0, le=_WIDEST)
+    tolerant_refiner: bool = False
 
     @model_validator(mode="after")
     def _options_fit_together(self) -> "Architecture":
         if self.kept_channels and not self.normalise_features:
             raise ValueError("kept_channels needs normalise_features")
+        if self.tolerant_refiner and not self.refiner:
+            raise ValueError("tolerant_refiner needs a refiner")
         if self.tuning in ("lora", "vpt") and self.encoder.startswith("resnet"):
             raise ValueError(f"tuning {self.tuning} needs a transformer, not {self.encoder}")
         return self

@@ -11,17 +11,18 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from terdnet_ros.config import MAX_WORKING_SIDE
 from terdnet_ros.errors import ModelError
 from terdnet_ros.models.fusion import LEVELS
 from terdnet_ros.models.hub import SOURCES, weights_of
 from terdnet_ros.models.sam import SAM_SIZES, SamEncoder, stock_vit
 from terdnet_ros.models.sam_weights import pretrained_vit
-from terdnet_ros.models.spec import MAX_WORKING_SIDE
 
+_PATCH_16 = {"patch_size": 16, "img_size": 592}  # 592 px keeps all 37 x 37 positions.
 # How timm is to build it, and how many of its blocks run.
 TIMM_VITS: dict[str, tuple[dict[str, Any], int]] = {
-    # Early blocks compare places as well as late ones. 592 px keeps all 37 x 37 positions.
-    "dinov2-s-half": ({"patch_size": 16, "img_size": 592}, 6),
+    "dinov2-s-16": (_PATCH_16, 12),
+    "dinov2-s-half": (_PATCH_16, 6),
     **{name: ({}, 12) for name in ("dinov2-s", "dinov2-b", "mae-b", "vit-b")},
 }
 RESNETS = ("resnet18", "resnet50")

@@ -1,5 +1,6 @@
 """Feature fusion (section III-B of the paper)."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -60,6 +61,51 @@ def correlation_peaks(volume: Tensor) -> Tensor:
     return torch.stack([window.amax((-2, -1)) for window in windows], dim=-1)
 
 
+class SoftMatching(nn.Module):
+    """How each token differs from its match anywhere in the other image. Not in the paper.
+
+    Parallax can carry a thing far beyond the correlation's window. Each head prefers near matches
+    by a strength of its own, and also tells how far away its match lies.
+    """
+
+    WIDTH = 64
+
+    def __init__(self, channels: int, heads: int) -> None:
+        super().__init__()
+        # Queries and keys are one, so that like finds like before any training.
+        self.project = nn.Conv2d(LEVELS * channels, 2 * heads * self.WIDTH, 1, bias=False)
+        self.sharpness = nn.Parameter(torch.full((heads, 1, 1), math.log(20)))
+        self.locality = nn.Parameter(
+            torch.linspace(math.log(20), math.log(150), heads)[:, None, None]
+        )
+
+    def forward(self, m0: Tensor, m1: Tensor) -> Tensor:
+        """Features (B, H, W, level, C) to (B, 2 * heads * WIDTH, H, W)."""
+        (_, rows, columns, *_), heads = m0.shape, len(self.sharpness)
+        both = self.project(as_channels(torch.cat([m0, m1]))).permute(0, 2, 3, 1)
+        keys, values = both.reshape(-1, rows * columns, 2, heads, self.WIDTH).permute(2, 0, 3, 1, 4)
+        places = _places(rows, columns, keys).expand(*keys.shape[:3], 2)
+        looks = F.normalize(keys[..., 3:], dim=-1, eps=1e-4).to(keys.dtype)
+        sharpness, locality = (p.exp().to(keys.dtype) for p in (self.sharpness, self.locality))
+        # The products of the further channels add up to minus the squared distance, and a constant.
+        squares = places.square().sum(-1, keepdim=True, dtype=keys.dtype)
+        pull = locality * torch.cat([2 * places, -torch.ones_like(squares)], -1)
+        queries = torch.cat([sharpness * looks, pull], -1)
+        keys = torch.cat([looks, places, squares], -1)
+        values = torch.cat([values[..., 2:], 16 * places], -1)
+        others = (torch.cat(part.chunk(2)[::-1]) for part in (keys, values))
+        misfit = (values - F.scaled_dot_product_attention(queries, *others, scale=1.0)).abs()
+        misfit = torch.cat(misfit.chunk(2), dim=1).transpose(1, 2)
+        return misfit.reshape(-1, rows, columns, 2 * heads * self.WIDTH).permute(0, 3, 1, 2)
+
+
+def _places(rows: int, columns: int, like: Tensor) -> Tensor:
+    """(rows * columns, 2), as shares of the image from its centre."""
+    y, x = ((torch.arange(n, device=like.device) + 0.5) / n - 0.5 for n in (rows, columns))
+    places = torch.stack([x.expand(rows, -1), y[:, None].expand(-1, columns)], dim=-1)
+    return places.flatten(0, 1).to(like.dtype)
+
+
 class FeatureFusion(nn.Module):
     """Joins both images' projected features and their correlation into the GRU's input x."""
 
@@ -78,7 +124,10 @@ class FeatureFusion(nn.Module):
             )
         window = (2 * self.radius + 1) ** 2 + 4 * self.peaks
         correlations = LEVELS * (window * self.is_local + tokens * self.is_global)
-        self.mix = conv_bn_relu(correlations + 2 * projected, architecture.fused, 1)
+        heads = architecture.matching_heads
+        self.matching = SoftMatching(channels, heads) if heads else None
+        matched = 2 * heads * SoftMatching.WIDTH
+        self.mix = conv_bn_relu(correlations + 2 * projected + matched, architecture.fused, 1)
 
     def projected(self, features: Tensor) -> Tensor:
         """If nothing is projected, a placeholder."""
@@ -97,6 +146,8 @@ class FeatureFusion(nn.Module):
             parts.insert(0, as_channels(volume.relu() if self.rectified else volume))
             if self.peaks:
                 parts.append(as_channels(correlation_peaks(volume)))
+        if self.matching:
+            parts.append(self.matching(m0, m1))
         return self.mix(joined(parts))
 
 

@@ -52,6 +52,7 @@ SOURCES = {
         "edfb0462392541fca9af44ff039bfb32dbd0c939997f3abb77a26e23af7afd7c",
     ),
     "dinov2-s": _DINOV2_S,
+    "dinov2-s-16": _DINOV2_S,
     "dinov2-s-half": _DINOV2_S,
     "dinov2-b": Source(
         "timm/vit_base_patch14_dinov2.lvd142m",

@@ -51,7 +51,8 @@ class Decoder(nn.Module):
             )
         self.upsampler = CombinedUpsampler(widths, bias=architecture.upsampler_bias)
         guide = hidden if self.has_gru else fused
-        self.refiner = Refiner(guide, architecture.refiner) if architecture.refiner else None
+        width, tolerant = architecture.refiner, architecture.tolerant_refiner
+        self.refiner = Refiner(guide, width, tolerant=tolerant) if width else None
 
     def prepare(self, images: Tensor, features: Tensor) -> Encoded:
         """`features` have passed `norm`."""

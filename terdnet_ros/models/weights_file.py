@@ -8,7 +8,7 @@ from terdnet_ros.errors import ModelError
 from terdnet_ros.files import expanded
 from terdnet_ros.models.spec import ModelSpec
 
-FORMAT_VERSION = 4  # Each only added options, so the earlier ones are read as they are.
+FORMAT_VERSION = 5  # Each only added options, so the earlier ones are read as they are.
 _SHIPPED = Path(__file__).parent.parent / "weights"
 
 

@@ -36,7 +36,8 @@ class FeatureCache:
         return 0
 
     def _path(self, stored: bytes) -> Path | None:
-        name = hashlib.sha256(self._engine.identity.encode() + stored).hexdigest()[:32]
+        engine = f"{self._engine.identity} {self._engine.spec.resolution} "
+        name = hashlib.sha256(engine.encode() + stored).hexdigest()[:32]
         return self._folder and self._folder / f"{name}.npz"
 
     def _encode(self, image: Array, path: Path | None) -> list[Array]:

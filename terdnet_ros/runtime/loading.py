@@ -41,6 +41,7 @@ def load_engine(config: ModelConfig) -> Engine:
         engine = _in_torch(config, gpu)
     else:
         engine = _compiled(config, _onnx_gpu(config, gpu))
+    engine.spec = engine.spec.at(config.resolution, on_gpu=engine.description.startswith("cuda"))
     _LOG.info("Running %s on %s", config.model, engine.description)
     return engine
 

@@ -59,4 +59,8 @@ def displace(image: Array, offsets: Array, interpolation: int = cv2.INTER_LINEAR
 
 def blend(under: Array, over: Array, share: Array) -> Array:
     under, over, share = (np.asarray(part, np.float32) for part in (under, over, share))
+    if share.ndim == 3:  # NumPy is slow to broadcast along a short last axis.
+        share = cv2.merge([share] * max(np.shape(under)[-1:] + np.shape(over)[-1:])).reshape(
+            *share.shape[:2], -1
+        )
     return under + (over - under) * share

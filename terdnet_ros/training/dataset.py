@@ -18,6 +18,7 @@ from terdnet_ros.frames import Array
 from terdnet_ros.models.network import Network
 from terdnet_ros.models.terdnet import TerdNet
 from terdnet_ros.runtime.cache import has_room
+from terdnet_ros.training.crops import Crops
 from terdnet_ros.training.scenes import Pair, Scene
 
 
@@ -64,6 +65,16 @@ class Batches:
             features = torch.stack([self.features(*each) for each in both], dim=1).float()
         pixels, target = (torch.from_numpy(part).to(self._device) for part in (images, labels))
         return Batch(pixels, features, target)
+
+    def cropped(self, pairs: Sequence[Pair], crops: Crops) -> Batch:
+        """No crop comes twice, so no features are kept."""
+        scenes = [
+            self.scenes[index].within(window, visits)
+            for (index, *visits), window in zip(pairs, crops.windows, strict=True)
+        ]
+        parts = np.stack([s.images for s in scenes], 1), np.stack([s.label(0, 1) for s in scenes])
+        images, labels = crops.shown(*(torch.from_numpy(part).to(self._device) for part in parts))
+        return Batch(images, None, labels)
 
     def prepare(self, scene: Scene) -> None:
         """Encode it now, if that will be kept."""

@@ -1,5 +1,6 @@
 """Fitting a network to scenes, a step at a time."""
 
+import math
 from collections.abc import Iterator
 from functools import partial
 
@@ -10,10 +11,12 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from terdnet_ros.errors import ModelError
+from terdnet_ros.frames import size_of
 from terdnet_ros.models.network import Network, Prediction, change_probability
 from terdnet_ros.models.terdnet import TerdNet
 from terdnet_ros.models.upsampler import at_size
 from terdnet_ros.runtime.devices import convert_encoder, fastest_dtype, floating
+from terdnet_ros.training.crops import Crops
 from terdnet_ros.training.dataset import Batch, Batches
 from terdnet_ros.training.loss import (
     class_weights,
@@ -22,6 +25,7 @@ from terdnet_ros.training.loss import (
     sequential_loss,
     small_object_emphasis,
 )
+from terdnet_ros.training.material import one_of
 from terdnet_ros.training.optimiser import Optimiser
 from terdnet_ros.training.recipe import Recipe
 from terdnet_ros.training.team import Team
@@ -81,10 +85,11 @@ class Fit:
         if recipe.coarse_weight:
             loss = loss + recipe.coarse_weight * against_labels(coarse)
         self._team.average([mean := loss.detach().clone()])
-        if not mean.isfinite():
+        # The one wait for a GPU: it then learns while the next batch is put together.
+        if not math.isfinite(value := mean.item()):
             raise ModelError(f"The loss is not finite at step {number}; lower learning_rate.")
         self.optimiser.step(loss, done)
-        return mean.item()
+        return value
 
     @torch.no_grad()
     def settle_batch_norms(self) -> None:
@@ -107,9 +112,17 @@ class Fit:
             yield batch, at_size(probability[:, None], batch.labels.shape[1:])[:, 0]
 
     def _batch(self, rng: Generator, number: int) -> Batch:
-        count, team = self._recipe.batch, self._team
-        batch = self._batches.of(self._batches.scenes.draw(rng, number, count)[team.share])
-        for twin in np.flatnonzero(rng.random(count) < self._recipe.twin_share):
+        recipe, team, batches = self._recipe, self._team, self._batches
+        scale = one_of(rng, recipe.scales) if recipe.scales else None
+        count = (scale or recipe).batch
+        pairs = batches.scenes.draw(rng, number, count)[team.share]
+        if scale:
+            size = size_of(batches.scenes[pairs[0][0]].front[0])
+            crops = Crops.random(rng, scale, self._model.stride, size)
+            batch = batches.cropped(pairs, crops[team.share])
+        else:
+            batch = batches.of(pairs)
+        for twin in np.flatnonzero(rng.random(count) < recipe.twin_share):
             unlikeness = max(rng.uniform(-_MAX_TWIN_UNLIKENESS, _MAX_TWIN_UNLIKENESS), 0)
             own, rank = divmod(twin, team.size)
             if rank == team.rank:
@@ -132,17 +145,20 @@ class Fit:
                 features = model.raw_features(batch.images.flatten(0, 1)).unflatten(0, (2, -1))
             features = model.decoder.norm(features).to(self._dtype)
             # The square root keeps the expected correlation as it is without dropout.
-            kept = self._kept(dropout, (1, 1, *features.shape[-2:]), recipe.feature_dropout).sqrt()
+            pairs, channels = features.shape[1], features.shape[-2:]
+            kept = self._kept(dropout, pairs, (1, 1, *channels), recipe.feature_dropout).sqrt()
             both = list(map(model.decoder.prepare, batch.images, features * kept.to(features)))
             kept = self._kept(
-                dropout, (both[0].projected.shape[1], 1, 1), recipe.appearance_dropout
+                dropout, pairs, (both[0].projected.shape[1], 1, 1), recipe.appearance_dropout
             )
             t0, t1 = (t._replace(projected=t.projected * kept.to(t.projected)) for t in both)
             return model.predict(t0, t1, iterations)
 
-    def _kept(self, rng: Generator | None, shape: tuple[int, ...], share: float) -> Tensor:
+    def _kept(
+        self, rng: Generator | None, pairs: int, shape: tuple[int, ...], share: float
+    ) -> Tensor:
         """Dropout's factors, drawn so that both images lose the same channels and a run repeats."""
         if rng is None or not share:
             return torch.ones(())
-        kept = (rng.random((self._recipe.batch, *shape)) >= share) / (1 - share)
+        kept = (rng.random((pairs * self._team.size, *shape)) >= share) / (1 - share)
         return torch.from_numpy(kept[self._team.share])

@@ -21,7 +21,9 @@ from terdnet_ros.training.recipe import Recipe
 from terdnet_ros.training.things import Props
 
 Item = TypeVar("Item")
-_REVISIT_SHARE = 0.45
+_REAL = "revisits", "multiview"  # Unchanged places at other times, and from other positions.
+_REAL_SHARE = 0.55
+_PLANE_SHARE = 0.25  # Of their alignments. A plane leaves all the parallax in.
 
 
 def one_of(rng: Generator, items: Sequence[Item]) -> Item:
@@ -29,7 +31,7 @@ def one_of(rng: Generator, items: Sequence[Item]) -> Item:
 
 
 class Material:
-    """A folder with `photos/`, and optionally `objects/`, `meshes/` and `revisits/SET/FOLDER/`."""
+    """A folder with photos/, and optionally objects/, meshes/, revisits/ and multiview/."""
 
     def __init__(self, root: Path, recipe: Recipe) -> None:
         self.root, self._laps, self._fixed_cameras = root, recipe.laps, recipe.fixed_cameras
@@ -40,10 +42,15 @@ class Material:
         self._albums = _by_folder(self._photos)
         objects = find(root / "objects", "**/*")
         self._revisits: dict[str, list[list[Path]]] = {}
-        for folder, paths in _by_folder(find(root / "revisits", "*/*/*")).items():
-            self._revisits.setdefault(folder.parent.name, []).append(paths)
-        if missing := {*recipe.laps, *recipe.fixed_cameras, *recipe.foliage} - set(self._revisits):
-            raise InputError(f"The recipe names sets not in {root / 'revisits'}: {sorted(missing)}")
+        for kind in _REAL:
+            for folder, paths in _by_folder(find(root / kind, "*/*/*")).items():
+                self._revisits.setdefault(folder.parent.name, []).append(paths)
+        named = {*recipe.laps, *recipe.fixed_cameras, *recipe.foliage, *recipe.held_out}
+        if missing := sorted(named - set(self._revisits)):
+            raise InputError(
+                f"The recipe names sets not in {' or '.join(_REAL)} of {root}: {missing}"
+            )
+        self._held_out = recipe.held_out
         leaves = [path for name in recipe.foliage for path in chain(*self._revisits[name])]
         self.props = Props(
             self.photo,
@@ -56,27 +63,31 @@ class Material:
         """Their names and sizes."""
         return [
             (str(path.relative_to(self.root)), path.stat().st_size)
-            for folder in ("photos", "objects", "meshes", "revisits")
+            for folder in ("photos", "objects", "meshes", *_REAL)
             for path in sorted((self.root / folder).rglob("*.*"))
         ]
 
     def photo(self, rng: Generator) -> Array:
         return _any_image(self._photos, rng)
 
-    def place(self, rng: Generator) -> Place:
-        if self._revisits and rng.random() < _REVISIT_SHARE:
-            return self._revisited(rng)
+    def place(self, rng: Generator, *, validation: bool = False) -> Place:
+        if validation and self._held_out:
+            return self._revisited(rng, self._held_out)
+        sets = [name for name in self._revisits if name not in self._held_out]
+        if sets and rng.random() < _REAL_SHARE:
+            return self._revisited(rng, sets)
         album = self._albums[_by_root_of_size(rng, {k: len(v) for k, v in self._albums.items()})]
         return Place.of_photo(_any_image(album, rng), _any_image(album, rng))
 
-    def _revisited(self, rng: Generator) -> Place:
-        sizes = {name: sum(map(len, folders)) for name, folders in self._revisits.items()}
+    def _revisited(self, rng: Generator, sets: Sequence[str]) -> Place:
+        sizes = {name: sum(map(len, self._revisits[name])) for name in sets}
         name = _by_root_of_size(rng, sizes)
         first, *others = self._visits(rng, name)
         anchor = read_rgb(first)
         visits, view = [Visit.whole(anchor)], View.of(anchor)
         for image in map(read_rgb, others):
-            alignment = align(view, View.of(image))
+            is_plane = rng.random() < _PLANE_SHARE
+            alignment = align(view, View.of(image), "homography" if is_plane else "parallax")
             if alignment.confirmed or name in self._fixed_cameras:
                 visits.append(Visit.whole(image).seen_from(anchor, alignment.warp))
             if len(visits) == VISITS:

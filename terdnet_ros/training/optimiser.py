@@ -3,7 +3,7 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -16,7 +16,7 @@ from terdnet_ros.training.team import Team
 _WARM_UP = 0.04
 _MOMENTUM = 0.9
 _ADAM_UPDATE_RMS = 0.2
-_MAX_AMPLIFICATION = 400
+_QUINTIC, _ITERATIONS = (3.4445, -4.775, 2.0315), 5  # As Muon's authors give them.
 
 
 class Muon(torch.optim.Optimizer):
@@ -31,24 +31,37 @@ class Muon(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
         (group,) = self.param_groups
+        updates = []
         for kernel in group["params"]:
-            average = self.state[kernel].setdefault("average", torch.zeros_like(kernel))
-            average.lerp_(kernel.grad, 1 - _MOMENTUM)
-            update = orthogonalised(kernel.grad.lerp(average, _MOMENTUM).flatten(1))
+            if "average" not in (state := self.state[kernel]):
+                state["average"] = torch.zeros_like(kernel)
+            state["average"].lerp_(kernel.grad, 1 - _MOMENTUM)
+            updates.append(kernel.grad.lerp(state["average"], _MOMENTUM).flatten(1))
+        for kernel, update in zip(group["params"], orthogonalised(updates), strict=True):
             size = group["lr"] * _ADAM_UPDATE_RMS * math.sqrt(max(update.shape))
             kernel.mul_(1 - group["lr"] * group["weight_decay"])
             kernel.sub_(update.reshape(kernel.shape), alpha=size)
 
 
-def orthogonalised(matrix: Tensor) -> Tensor:
-    """The matrix with its singular values set to one, except those that are mere noise."""
-    if matrix.shape[0] > matrix.shape[1]:
-        return orthogonalised(matrix.T).T
-    matrix = matrix / matrix.norm().clamp_min(1e-20)
-    squares, vectors = torch.linalg.eigh(matrix @ matrix.T)
-    gains = (squares.clamp_min(0) + _MAX_AMPLIFICATION**-2).rsqrt()
-    whitening: Tensor = (vectors * gains) @ vectors.T
-    return whitening @ matrix
+def orthogonalised(matrices: Sequence[Tensor]) -> list[Tensor]:
+    """Each with its singular values brought near one, except those that are mere noise.
+
+    Newton and Schulz's iteration runs on the Gram matrices, all those of one size at once.
+    """
+    wide = [m.T if m.shape[0] > m.shape[1] else m for m in matrices]
+    for side in {len(matrix) for matrix in wide}:
+        own = [index for index, matrix in enumerate(wide) if len(matrix) == side]
+        grams = torch.stack([wide[index] @ wide[index].T for index in own])
+        squares = grams.diagonal(dim1=1, dim2=2).sum(1).clamp_min(1e-30)[:, None, None]
+        unit = torch.eye(side, device=grams.device)
+        grams, whitening = grams / squares, unit * squares.rsqrt()
+        for _ in range(_ITERATIONS):
+            gain = torch.baddbmm(grams, grams, grams, beta=_QUINTIC[1], alpha=_QUINTIC[2])
+            gain.add_(unit, alpha=_QUINTIC[0])
+            grams, whitening = gain @ grams @ gain, gain @ whitening
+        for index, left in zip(own, whitening, strict=True):
+            wide[index] = left @ wide[index]
+    return [w.T if m.shape[0] > m.shape[1] else w for m, w in zip(matrices, wide, strict=True)]
 
 
 class Optimiser:
@@ -61,7 +74,7 @@ class Optimiser:
         others = [p for p in model.decoder.parameters() if p.ndim != 4]
         for_kernels = Muon if recipe.optimiser == "muon" else torch.optim.AdamW
         self._parts = [
-            torch.optim.Adam([{"params": others}, *_by_layer(model.encoder, recipe.layer_decay)]),
+            torch.optim.Adam([{"params": others}, *_by_layer(model.encoder, recipe)]),
             for_kernels(kernels, weight_decay=recipe.weight_decay),
         ]
 
@@ -90,14 +103,17 @@ class Optimiser:
             part.load_state_dict(state)
 
 
-def _by_layer(encoder: nn.Module, decay: float) -> list[dict[str, Any]]:
-    """Each block or stage learns `decay` times as fast as the one after it."""
+def _by_layer(encoder: nn.Module, recipe: Recipe) -> list[dict[str, Any]]:
+    """Each block or stage learns `layer_decay` times as fast as the one after it."""
     layers = defaultdict(list)
     for name, parameter in encoder.named_parameters():
         if parameter.requires_grad:
             block, stage = re.search(r"blocks\.(\d+)", name), re.search(r"layer(\d)\.", name)
             layers[int(block[1]) + 1 if block else int(stage[1]) if stage else 0].append(parameter)
     return [
-        {"params": own, "share": decay ** (max(layers) + 1 - depth)}
+        {
+            "params": own,
+            "share": recipe.encoder_rate * recipe.layer_decay ** (max(layers) + 1 - depth),
+        }
         for depth, own in sorted(layers.items())
     ]

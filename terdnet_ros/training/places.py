@@ -12,6 +12,7 @@ from terdnet_ros.frames import Array, resized, size_of
 
 VISITS = 4  # Four encoder passes give twelve ordered pairs.
 IGNORE = 255
+Window = tuple[slice, slice]
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,18 +1,27 @@
 """The settings of a training run."""
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from terdnet_ros.config import Settings, validated
+from terdnet_ros.config import MAX_WORKING_SIDE, Settings, validated
 from terdnet_ros.models.architecture import AnyArchitecture, Architecture
 from terdnet_ros.models.catalogue import TANET_PIXELS, spec_named
-from terdnet_ros.models.spec import MAX_WORKING_SIDE, ModelSpec, Side
+from terdnet_ros.models.spec import ModelSpec, Side
 from terdnet_ros.sources.pairs import FOLDS
 
-FOR_INFERENCE = {"threshold", "outline"}  # Changing them keeps a checkpoint.
+FOR_INFERENCE = {"threshold", "outline", "gpu_resolution"}  # Changing them keeps a checkpoint.
+Share = Annotated[float, Field(ge=0.05, le=1)]
 IN_SPEC = {"architecture", "input_size", "working_pixels", *FOR_INFERENCE}
+
+
+class Scale(Settings):
+    """One size at which scenes are shown."""
+
+    tokens: tuple[PositiveInt, PositiveInt]  # Across and down.
+    batch: int = Field(ge=2)
+    field: tuple[Share, Share] = (0.7, 1.0)  # The least and the most of a scene's side.
 
 
 class Recipe(Settings):
@@ -21,6 +30,7 @@ class Recipe(Settings):
     architecture: AnyArchitecture = Architecture()
     input_size: tuple[Side, Side] | None = None
     working_pixels: int = Field(384 * 288, ge=64 * 64, le=MAX_WORKING_SIDE**2)
+    gpu_resolution: Side | None = None
     threshold: float = Field(0.5, gt=0, lt=1)
     outline: float = Field(1.0, gt=0, le=1)
 
@@ -28,6 +38,8 @@ class Recipe(Settings):
     scenes: PositiveInt = 1000
     validation_scenes: PositiveInt = 50
     scene_tokens: tuple[PositiveInt, PositiveInt] = (18, 14)  # Across and down.
+    scales: tuple[Scale, ...] = ()  # Each step draws one. Without any, scenes are shown whole.
+    held_out: tuple[str, ...] = ()  # Sets in revisits/ or multiview/ that only validate.
     laps: tuple[str, ...] = ()  # Sets in revisits/ whose folders are laps of one route.
     fixed_cameras: tuple[str, ...] = ()  # Sets in revisits/ that need no alignment.
     foliage: tuple[str, ...] = ()  # Sets in revisits/ whose images are filled with trees.
@@ -47,6 +59,8 @@ class Recipe(Settings):
     optimiser: Literal["adam", "muon"] = "adam"
     learning_rate: PositiveFloat = 1e-4
     schedule: Literal["cosine", "linear"] = "cosine"
+    encoder_rate: PositiveFloat = 1.0
+    settled_share: float = Field(0.0, ge=0, lt=1)
     layer_decay: float = Field(1.0, gt=0, le=1)
     weight_decay: float = Field(0.0, ge=0)
     max_gradient: float = Field(1.0, ge=0)

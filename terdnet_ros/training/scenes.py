@@ -1,8 +1,8 @@
 """Synthetic scenes: several visits to one place, any two of which make a labelled pair."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import combinations
+from itertools import combinations, islice
 from typing import NamedTuple
 
 import cv2
@@ -10,7 +10,7 @@ import numpy as np
 from numpy.random import Generator
 
 from terdnet_ros.detection.composite import with_stand_in
-from terdnet_ros.frames import Array
+from terdnet_ros.frames import Array, size_of
 from terdnet_ros.simulation.fields import (
     blend,
     displace,
@@ -20,14 +20,15 @@ from terdnet_ros.simulation.fields import (
     smooth_noise,
 )
 from terdnet_ros.training.appearance import Sensor, light, weather
-from terdnet_ros.training.places import IGNORE, VISITS, Place
+from terdnet_ros.training.places import IGNORE, VISITS, Place, Window
 from terdnet_ros.training.things import Props, Thing, furnish
 from terdnet_ros.training.vegetation import Grove
 
-# Pairs of severity and of parallax in pixels, from a parked camera to another line in bad weather.
+# Pairs of severity and of parallax, from a parked camera to another line in bad weather.
 _CONDITIONS = {
-    (0.0, 0.0): 0.1,
-    (0.1, 0.0): 0.1,
+    (0.0, 0.0): 0.07,
+    (0.1, 0.0): 0.08,
+    (0.2, 12.0): 0.05,
     (0.15, 2.0): 0.07,
     (0.15, 6.0): 0.05,
     (0.3, 0.0): 0.03,
@@ -40,9 +41,13 @@ _CONDITIONS = {
     (1.0, 7.0): 0.07,
     (1.0, 1.2): 0.03,
 }
+_PARALLAX_UNIT = 1 / 192  # Of the shorter side.
 _TURNED_SHARE = 0.25  # A turned camera leaves a strip of the keyframe uncovered.
 _MARGIN_SHARE = 0.1  # Undistorting or stabilising an image leaves black margins.
+_COUNTED = 400  # Scenes, for the share of changed pixels.
 _BLACK = IGNORE - 1
+# Changed, black and ignored are the bits 1, 2 and 4. The highest decides.
+_LABEL_OF_BITS = np.array([0, 1, 0, 0] + [IGNORE] * 252, np.uint8)
 
 
 class Scene(NamedTuple):
@@ -52,16 +57,22 @@ class Scene(NamedTuple):
 
     def label(self, t0: int, t1: int) -> Array:
         """1 where either visit shows a thing that the other lacks, else 0 or IGNORE."""
-        changed = ~self.present[t1][self.front[t0]] | ~self.present[t0][self.front[t1]]
-        changed &= (self.front[t0] != _BLACK) & (self.front[t1] != _BLACK)
-        unknown = (self.front[t0] == IGNORE) | (self.front[t1] == IGNORE)
-        return np.where(unknown, IGNORE, changed).astype(np.uint8)
+        bits = []
+        for own, other in ((t0, t1), (t1, t0)):
+            table = np.uint8(~self.present[other])
+            table[[_BLACK, IGNORE]] = 2, 4
+            bits.append(cv2.LUT(self.front[own], table))
+        return cv2.LUT(bits[0] | bits[1], _LABEL_OF_BITS)
+
+    def within(self, window: Window, visits: list[int]) -> "Scene":
+        part = visits, *window
+        return Scene(self.images[part], self.front[part], self.present[visits])
 
 
 Pair = tuple[int, int, int]  # The scene, and the visits that serve as t0 and t1.
 
 
-class SceneList(list[Scene]):
+class MadeUpScenes(Sequence[Scene]):
     def draw(self, rng: Generator, step: int, count: int) -> list[Pair]:
         """Either visit may be the earlier one."""
         return [
@@ -73,14 +84,20 @@ class SceneList(list[Scene]):
         return [(i, n, n + 1) for i, s in enumerate(self) for n in range(0, len(s.images) - 1, 2)]
 
     def labels(self) -> Iterator[Array]:
-        return (s.label(*pair) for s in self for pair in combinations(range(len(s.images)), 2))
+        scenes = islice(self, _COUNTED)
+        return (s.label(*pair) for s in scenes for pair in combinations(range(len(s.images)), 2))
+
+
+class SceneList(list[Scene], MadeUpScenes):
+    """In memory."""
 
 
 def make_scene(rng: Generator, place: Place, size: tuple[int, int], props: Props) -> Scene:
     """Furnish a place, and show it in other light and from aside, at a (width, height)."""
     place = place.cropped(rng, size)
     severity, parallax = list(_CONDITIONS)[rng.choice(len(_CONDITIONS), p=[*_CONDITIONS.values()])]
-    things = furnish(rng, place, props)
+    unit = _PARALLAX_UNIT * min(size)
+    things = furnish(rng, place, props, unit * max(parallax, 3 * place.is_real))
     has_seasons = severity > 0.5 and not place.present
     grove = Grove.random(rng, place.visits[0].image, props.leaves) if has_seasons else None
     if grove:
@@ -89,19 +106,20 @@ def make_scene(rng: Generator, place: Place, size: tuple[int, int], props: Props
     if place.is_real:
         severity, parallax = 0.5 * severity, 0.4 * parallax
     sensor = Sensor.random(rng)
-    nearness, own_nearness = _nearness(rng, size[::-1]), rng.normal(0, 0.5, len(things))
+    nearness, own_nearness = _nearness(rng, size[::-1]), rng.normal(0, 0.7, len(things))
     numbers = range(len(place.present) + 1, _BLACK)
 
     images: list[Array] = []
     fronts = []
     for index, visit in enumerate(place.visits):
-        shift = rng.normal(0, parallax, 2) * (1, 0.5)
-        flow = _flow(rng, nearness, shift, parallax)
+        shift = rng.normal(0, unit * parallax, 2) * (1, 0.5)
+        flow = _flow(rng, nearness, shift, unit * parallax)
         image, front = weather(rng, visit.image, severity).copy(), visit.front.copy()
         for number, thing, near in zip(numbers, things, own_nearness, strict=False):
             if thing.present[index]:
-                offset = near * shift * (not thing.is_background)
-                front[paste(rng, image, thing, offset) > 0.5] = number
+                if parallax > 1 and not thing.is_background:
+                    thing = thing.from_aside(rng, 0.012 * parallax)
+                paste(rng, image, front, number, thing, near * shift * (not thing.is_background))
         front[visit.front == IGNORE] = IGNORE
         image, front = displace(image, flow), displace(front, flow, cv2.INTER_NEAREST)
         image = light(rng, image, severity)
@@ -125,30 +143,34 @@ def make_scene(rng: Generator, place: Place, size: tuple[int, int], props: Props
 def _nearness(rng: Generator, shape: tuple[int, int]) -> Array:
     """A made-up inverse depth, relative to the plane that alignment removed."""
     steps = [polygon(rng, shape) * rng.normal(0, 0.5) for _ in range(2)]
-    return 0.6 * smooth_noise(rng, shape, 170) + cv2.blur(np.sum(steps, axis=0), (25, 25))
+    return 0.6 * smooth_noise(rng, shape, 0.8 * min(shape)) + cv2.blur(
+        np.sum(steps, axis=0), (25, 25)
+    )
 
 
 def _flow(rng: Generator, nearness: Array, shift: Array, parallax: float) -> Array:
     """Pixel offsets from stepping sideways and forwards, and from imperfect alignment."""
-    outwards = pixel_grid(nearness.shape) / nearness.shape[::-1] - 0.5
-    motion = shift + outwards * rng.normal(0, 1.5 * parallax)
-    residual = rng.normal(0, 0.35 * parallax, 2) + outwards @ rng.normal(0, 0.5 * parallax, (2, 2))
-    return nearness[..., None] * motion + residual
+    outwards = pixel_grid(nearness.shape) / np.float32(nearness.shape[::-1]) - 0.5
+    motion = np.column_stack([np.eye(2) * rng.normal(0, 1.5 * parallax), shift])
+    residual = rng.normal(0, parallax * np.array([0.5, 0.5, 0.35]), (2, 3))
+    return nearness[..., None] * cv2.transform(outwards, motion) + cv2.transform(outwards, residual)
 
 
-def paste(rng: Generator, image: Array, thing: Thing, offset: Array) -> Array:
-    """Draw a thing, and perhaps its shadow, which is not change. Returns its opacity."""
-    drawn = thing.drawn(image.shape, offset)
-    alpha = drawn[..., 3]
+def paste(
+    rng: Generator, image: Array, front: Array, number: int, thing: Thing, offset: Array
+) -> None:
+    """Draw a thing, and perhaps its shadow, which is not change. `front` gets its number."""
+    window, drawn = thing.drawn(image.shape, offset, thing.casts_shadow * (len(thing.sprite) + 12))
+    alpha, under = drawn[..., 3], image[window]
     if thing.casts_shadow:
-        foot = thing.centre[1] + offset[1] + thing.sprite.shape[0] / 2
-        lean, squash = rng.normal(0, 0.7), rng.uniform(-0.4, 0.8)
+        foot = thing.centre[1] + offset[1] + len(thing.sprite) / 2 - window[0].start
+        lean, squash = np.clip(rng.normal(0, 0.7), -1, 1), rng.uniform(-0.4, 0.8)
         flatten = np.array([[1, lean, -lean * foot], [0, squash, (1 - squash) * foot]])
-        shadow = cv2.warpAffine(alpha, flatten, alpha.shape[::-1])
+        shadow = cv2.warpAffine(alpha, flatten, size_of(alpha))
         shadow = cv2.GaussianBlur(shadow, (0, 0), log_uniform(rng, 0.6, 6))
-        image *= 1 - rng.uniform(0.2, 0.7) * shadow[..., None]
-    image[:] = blend(image, drawn[..., :3], alpha[..., None])
-    return alpha
+        under *= 1 - rng.uniform(0.2, 0.7) * shadow[..., None]
+    under[:] = blend(under, drawn[..., :3], alpha[..., None])
+    front[window][alpha > 0.5] = number
 
 
 def _strip(rng: Generator, shape: tuple[int, ...], nearest: float) -> Array:

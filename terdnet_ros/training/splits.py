@@ -18,12 +18,10 @@ from terdnet_ros.training.dataset import Batches, Scenes
 from terdnet_ros.training.material import Material
 from terdnet_ros.training.pair_scenes import PairScenes, training_and_validation
 from terdnet_ros.training.recipe import Recipe
-from terdnet_ros.training.scenes import SceneList
-from terdnet_ros.training.supply import TURN, SceneSupply
+from terdnet_ros.training.supply import SceneSupply
 from terdnet_ros.training.team import Team
 
 _LOG = logging.getLogger(__name__)
-_TRAINING, _VALIDATION = range(2)  # Random streams.
 Progress = Callable[[range, str], Iterable[int]]
 
 
@@ -40,9 +38,8 @@ class Splits:
         recipe, stride = self.recipe, self.model.stride
         size = recipe.scene_size(stride)
         if isinstance(data, Material):
-            supply = SceneSupply(recipe, data, size, self.work / "scenes")
-            made = self._made_up(supply, _TRAINING, recipe.scenes)
-            return made, self._made_up(supply, _VALIDATION, recipe.validation_scenes), recipe.steps
+            supply = partial(SceneSupply, recipe, data, size, self.work / "scenes")
+            return self._made_up(supply()), self._made_up(supply(validation=True)), recipe.steps
         pairs, held_back = training_and_validation(data, recipe)
         _LOG.info("%d training pairs, and %d for validation", len(pairs), len(held_back))
         if not recipe.crop_step:
@@ -53,18 +50,19 @@ class Splits:
         return self._batches(training), self._batches(validation), steps
 
     def _batches(self, scenes: Scenes) -> Batches:
-        return Batches(self.model, scenes, self.work / "features", self.recipe.feature_cache)
+        gigabytes = 0 if self.recipe.scales else self.recipe.feature_cache
+        return Batches(self.model, scenes, self.work / "features", gigabytes)
 
-    def _made_up(self, supply: SceneSupply, stream: int, count: int) -> Batches:
-        """Each process makes its share, and then reads them all."""
-        batches = self._batches(scenes := SceneList())
-        turns, threads = range(math.ceil(count / TURN)), torch.get_num_threads()
-        make, own = partial(supply.turn, stream), turns[self.team.share]
+    def _made_up(self, supply: SceneSupply) -> Batches:
+        """Each process makes its share. On a disk of its own, it makes the rest when needed."""
+        batches, threads = self._batches(supply), torch.get_num_threads()
+        own = supply.turns[self.team.share]
         with ThreadPoolExecutor(threads) as pool:
             # Making and encoding alternate, because the encoder slows badly on shared cores.
             for start in self.progress(range(0, len(own), threads), "Making scenes"):
-                for scene in list(chain(*pool.map(make, own[start : start + threads])))[:count]:
+                for scene in list(chain(*pool.map(supply.turn, own[start : start + threads])))[
+                    : len(supply)
+                ]:
                     batches.prepare(scene)
         self.team.wait()
-        scenes += list(chain(*map(make, turns)))[:count]
         return batches

@@ -9,10 +9,11 @@ from numpy.random import Generator
 
 from terdnet_ros.frames import Array, size_of
 from terdnet_ros.simulation.fields import log_uniform
-from terdnet_ros.training.places import VISITS, Place
-from terdnet_ros.training.sprites import cutout, graft, heap, patch
+from terdnet_ros.training import sprites
+from terdnet_ros.training.places import VISITS, Place, Window
 
 _MIN_CONTRAST = 0.04
+_FROM_NOTHING = (sprites.panel, sprites.cable, sprites.writing, sprites.stain)
 Pictures = Callable[[Generator], Array]
 
 
@@ -33,53 +34,89 @@ class Thing:
     casts_shadow: bool = False
     is_background: bool = False  # Then it has no parallax of its own.
 
-    def drawn(self, shape: tuple[int, ...], offset: Array) -> Array:
-        """The sprite on a clear canvas."""
-        corner = self.centre + offset - np.array(size_of(self.sprite)) / 2
+    @classmethod
+    def in_place(cls, layer: Array, present: Array) -> "Thing":
+        """From RGBA as large as the scene."""
+        x, y, *size = cv2.boundingRect((layer[..., 3] > 0.01).view(np.uint8))
+        width, height = np.maximum(size, 1)
+        centre = np.array([x + width / 2, y + height / 2])
+        return cls(layer[y : y + height, x : x + width], centre, present, is_background=True)
+
+    def drawn(self, shape: tuple[int, ...], offset: Array, margin: int = 0) -> tuple[Window, Array]:
+        """A window of the scene, which is never empty, and the sprite in it on a clear canvas."""
+        size, whole = np.array(size_of(self.sprite)), np.array(shape[1::-1])
         # Whole pixels, or each move would blur it in a way of its own.
-        move = np.column_stack([np.eye(2), corner.round()])
-        return cv2.warpAffine(self.sprite, move, shape[1::-1], flags=cv2.INTER_NEAREST)
+        corner = np.rint(self.centre + offset - size / 2).astype(int)
+        low = (corner - margin).clip(0, whole - 1)
+        high = (corner + size + margin).clip(low + 1, whole)
+        move = np.column_stack([np.eye(2), corner - low])
+        canvas = cv2.warpAffine(self.sprite, move, (high - low).tolist(), flags=cv2.INTER_NEAREST)
+        return np.s_[low[1] : high[1], low[0] : high[0]], canvas
+
+    def from_aside(self, rng: Generator, turn: float) -> "Thing":
+        """Foreshortened and sheared by about this share of its size."""
+        size = np.array(size_of(self.sprite))
+        bend = np.eye(2) + rng.normal(0, turn, (2, 2)) * [[1, 0.4], [0.6, 0.4]]
+        grown = np.ceil(np.abs(bend) @ size)
+        move = np.column_stack([bend, (grown - 1) / 2 - bend @ (size - 1) / 2])
+        flags = {"flags": cv2.INTER_CUBIC, "borderMode": cv2.BORDER_REPLICATE}
+        sprite = cv2.warpAffine(self.sprite, move, grown.astype(int).tolist(), **flags)
+        sprite[..., 3] = cv2.warpAffine(self.sprite[..., 3], move, size_of(sprite))
+        return replace(self, sprite=sprite.clip(0, 1))
 
 
-def furnish(rng: Generator, place: Place, props: Props) -> list[Thing]:
-    """Things for a cropped place, back to front.
+def furnish(rng: Generator, place: Place, props: Props, parallax: float = 0) -> list[Thing]:
+    """Things for a cropped place, back to front. One that moves goes well beyond the parallax.
 
     Some are there on every visit, so that a pasted edge is no sign of change.
     """
     scene = place.visits[0].image
-    middle, side = np.array(size_of(scene)) / 2, min(scene.shape[:2])
+    whole, side = np.array(size_of(scene)), min(scene.shape[:2])
     # A place that has its own changes needs fewer, and some places stay almost as they were.
     plenty = 0.3 if place.present or rng.random() < 0.2 else 1
-    things = [
-        Thing(graft(rng, scene, place.elsewhere), middle, _presence(rng, 0.15), is_background=True)
-        for _ in range(rng.poisson(1.0 * plenty))
-    ]
+    layers = (
+        [sprites.graft(rng, scene, place.elsewhere) for _ in range(rng.poisson(0.9 * plenty))]
+        + [sprites.erasure(rng, scene) for _ in range(rng.poisson(1.2 * plenty))]
+        + [sprites.paint(rng, scene) for _ in range(rng.poisson(0.2 * plenty))]
+        + [sprites.puddle(rng, scene) for _ in range(rng.poisson(0.12 * plenty))]
+    )
+    things = [Thing.in_place(layer, _presence(rng, 0.2)) for layer in layers]
 
     def sprite(size: float) -> Array:
-        is_heap = size > 0.12 * side and rng.random() < 0.25
-        return heap(rng, single, 1.4 * size) if is_heap else single(size)
+        kind = rng.random()
+        if kind < 0.15:
+            return _FROM_NOTHING[rng.integers(len(_FROM_NOTHING))](rng, max(size, 0.05 * side))
+        is_heap = size > 0.12 * side and kind < 0.33
+        return sprites.heap(rng, single, 1.4 * size) if is_heap else single(size)
 
     def single(size: float) -> Array:
         if props.cutout and rng.random() < 0.68:
-            return cutout(rng, props.cutout(rng), size)
-        return patch(rng, props.photo(rng), size)
+            return sprites.cutout(rng, props.cutout(rng), size)
+        return sprites.patch(rng, props.photo(rng), size)
 
-    sizes = [side * log_uniform(rng, 0.05, 1.1) for _ in range(1 + rng.poisson(6 * plenty))]
-    sizes += [side * log_uniform(rng, 0.04, 0.12) for _ in range(rng.poisson(2.5 * plenty))]
+    sizes = [side * log_uniform(rng, 0.05, 1.1) for _ in range(1 + rng.poisson(5.5 * plenty))]
+    sizes += [max(side * log_uniform(rng, 0.018, 0.1), 6) for _ in range(rng.poisson(5 * plenty))]
+    horizon = rng.uniform(0.3, 0.8)
     for size in sorted(sizes, key=lambda size: -size * rng.uniform(0.5, 1)):
-        centre = rng.random(2) * 2 * middle
-        thing = Thing(sprite(size), centre, _presence(rng, staying=0.3), rng.random() < 0.4)
-        group, fate = [thing], 1 if thing.present.all() else rng.random()
-        if fate < 0.12:  # Moved.
-            step = (
-                size * rng.uniform(0.7, 2) * rng.choice([-1, 1]) * np.array([1, rng.normal() / 4])
-            )
-            centre = np.clip(centre + step, 0, 2 * middle - 1)
-            group.append(replace(thing, centre=centre, present=~thing.present))
-        elif fate < 0.27:  # Swapped for another.
-            group.append(replace(thing, sprite=sprite(size), present=~thing.present))
+        centre = rng.random(2) * whole
+        if size < 0.1 * side and rng.random() < 0.4:  # Far things stand among the far clutter.
+            centre[1] = np.clip(rng.normal(horizon, 0.03), 0, 0.99) * whole[1]
+        thing = Thing(sprite(size), centre, _presence(rng, staying=0.35), rng.random() < 0.4)
         pull = rng.uniform(0.3, 1) if rng.random() < 0.75 else 0
-        things += [_harmonised(rng, each, scene, pull) for each in group]
+        thing = _harmonised(rng, thing, scene, pull)
+        things.append(thing)
+        fate, other = (
+            1 if thing.present.all() else rng.random(),
+            replace(thing, present=~thing.present),
+        )
+        if fate < 0.12:  # Moved.
+            step = (size * rng.uniform(0.7, 2) + 3 * parallax) * rng.choice([-1, 1])
+            moved = centre + step * np.array([1, rng.normal() / 4])
+            things.append(replace(other, centre=moved))
+        elif fate < 0.27:  # Swapped for another.
+            things.append(_harmonised(rng, replace(other, sprite=sprite(size)), scene, pull))
+        elif fate < 0.33:  # Swapped for its like in another colour.
+            things.append(replace(other, sprite=sprites.recoloured(rng, thing.sprite)))
     return [thing for thing in things if _is_visible(thing, scene)]
 
 
@@ -91,10 +128,13 @@ def _presence(rng: Generator, staying: float) -> Array:
 def _harmonised(rng: Generator, thing: Thing, scene: Array, pull: float) -> Thing:
     """Shift a thing towards the colours around it, so that colour alone does not give it away."""
     colours, alpha = thing.sprite[..., :3], thing.sprite[..., 3:]
-    own = (colours * alpha).sum(axis=(0, 1)) / (alpha.sum() + 1e-6)
+    own = np.array(cv2.mean(thing.sprite, (alpha > 0.3).view(np.uint8))[:3])
     (x, y), reach = thing.centre.astype(int), max(thing.sprite.shape[:2])
-    around = scene[max(y - reach, 0) : y + reach, max(x - reach, 0) : x + reach].mean(axis=(0, 1))
-    colours = colours * ((around + 0.05) / (own + 0.05)) ** pull * rng.uniform(0.6, 1.25)
+    window = scene[max(y - reach, 0) : y + reach, max(x - reach, 0) : x + reach]
+    around = np.array(cv2.mean(window)[:3])
+    colours = colours * np.float32(
+        ((around + 0.05) / (own + 0.05)) ** pull * rng.uniform(0.6, 1.25)
+    )
     sprite = np.dstack([np.clip(colours, 0, 1), alpha]).astype(np.float32)
     sprite[..., 3] = cv2.GaussianBlur(sprite[..., 3], (0, 0), rng.uniform(0.3, 0.8))
     return replace(thing, sprite=sprite)
@@ -102,9 +142,9 @@ def _harmonised(rng: Generator, thing: Thing, scene: Array, pull: float) -> Thin
 
 def _is_visible(thing: Thing, scene: Array) -> bool:
     """A white patch on a white wall would teach the network to guess."""
-    drawn = thing.drawn(scene.shape, np.zeros(2))
+    window, drawn = thing.drawn(scene.shape, np.zeros(2))
     inside = drawn[..., 3] > 0.5
     if not inside.any():
         return False
     needed = max(_MIN_CONTRAST, 1 / np.sqrt(inside.sum()))  # A speck must stand out more.
-    return bool(np.abs(drawn[inside][:, :3] - scene[inside]).mean() > needed)
+    return bool(np.abs(drawn[inside][:, :3] - scene[window][inside]).mean() > needed)

@@ -48,10 +48,9 @@ class Trainer:
         name: str = "",
     ) -> None:
         """Runs that share `work` share scenes and features. `name` keeps the rest apart."""
-        if recipe.batch % team.size:
-            raise InputError(
-                f"A batch of {recipe.batch} cannot be shared by {team.size} processes."
-            )
+        for batch in (own.batch for own in (recipe, *recipe.scales)):
+            if batch % team.size:
+                raise InputError(f"A batch of {batch} cannot be shared by {team.size} processes.")
         self._recipe, self._work, self._team = recipe, work, team
         self._own = work / name
         torch.manual_seed(recipe.seed)
@@ -87,9 +86,12 @@ class Trainer:
         checkpoint = Checkpoint(self._own / "checkpoint.pt", run, model, fit.optimiser)
         first, losses = checkpoint.resume(team), []
         with closing(Journal(self._own, first)) if team.leads else nullcontext() as journal:
-            learning_parts(model).train()
+            settling = steps - int(recipe.settled_share * steps)
             for step in progress(range(first + 1, steps + 1), "Training"):
+                learning_parts(model).train(step <= settling)
                 losses.append(fit.step(step - 1, (step - 0.5) / steps))
+                if step == settling:
+                    fit.settle_batch_norms()
                 if journal:
                     journal.note(step, "training/loss", losses[-1])
                 if journal and step % recipe.checkpoint_steps == 0:
@@ -99,7 +101,6 @@ class Trainer:
                     )
                 if journal and step < steps and step % math.ceil(steps / _VALIDATIONS) == 0:
                     self._validate(journal, fit, step, validation)
-            fit.settle_batch_norms()
             f1 = team.leaders(self._validate(journal, fit, steps, validation) if journal else 0)
         record = recipe.model_dump(mode="json", exclude=IN_SPEC) | self._earlier
         record["validation_f1"] = round(f1 / 100, 4)
@@ -117,10 +118,11 @@ class Trainer:
 
     @torch.no_grad()
     def _fit_feature_norm(self, training: Batches) -> None:
-        model, samples = self.model, training.scenes.samples()
+        model = self.model
         if self._earlier or not isinstance(model, TerdNet):
             return
         if isinstance(model.decoder.norm, FeatureNorm):
+            samples = training.scenes.samples()
             batches = (training.of([p]) for p in samples[:: len(samples) // _STATISTICS_PAIRS + 1])
             model.decoder.norm.fit(
                 model.raw_features(b.images[:, 0]) if b.features is None else b.features
@@ -130,6 +132,4 @@ class Trainer:
     def _validate(self, journal: Journal, fit: Fit, step: int, validation: Batches) -> float:
         self.model.eval()
         level = min(self._recipe.threshold, self._recipe.outline)
-        f1 = journal.validate(step, fit.scores(validation), level)
-        learning_parts(self.model).train()
-        return f1
+        return journal.validate(step, fit.scores(validation), level)
