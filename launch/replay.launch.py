@@ -5,12 +5,11 @@ from launch.actions import DeclareLaunchArgument, OpaqueFunction
 from launch_ros.actions import Node
 
 from terdnet_ros.config import validated
-from terdnet_ros.evaluation.replay_settings import SETTINGS, ReplayConfig
-from terdnet_ros.evaluation.run_log import EVENT_STORE, make_room
+from terdnet_ros.evaluation.run_log import EVENT_STORE, SETTINGS, ReplayConfig, make_room
+from terdnet_ros.inputs.bag import Bag
+from terdnet_ros.inputs.bag_topics import resolve_topics
 from terdnet_ros.mapping.keyframe_map import KeyframeMap
 from terdnet_ros.ros.launching import RVIZ, arguments_for, given_settings, misspelt, node, rviz
-from terdnet_ros.sources.bag import Bag
-from terdnet_ros.sources.bag_topics import with_topics_of
 
 
 def generate_launch_description() -> LaunchDescription:
@@ -31,7 +30,7 @@ def nodes(context: LaunchContext) -> list[Node]:
     settings = given_settings(context, SETTINGS, not_from_file=["mode"])
     config = validated(ReplayConfig, settings | misspelt(context, [*SETTINGS, "rviz"]))
     with Bag(config.bag) as bag:
-        own = with_topics_of(bag, config).of_patrol()
+        own = resolve_topics(bag, config).patrol_config()
     KeyframeMap(own).close()  # A wrong map must fail before an earlier run is removed.
     make_room(config.out)
     decided = {"events_path": config.out / EVENT_STORE, "autostart": True, "paused": False}

@@ -9,7 +9,7 @@ from launch.actions import DeclareLaunchArgument, OpaqueFunction
 from launch_ros.actions import Node
 
 from terdnet_ros.config import validated
-from terdnet_ros.robustness.settings import SETTINGS, RobustnessConfig
+from terdnet_ros.evaluation.robustness_cases import SETTINGS, RobustnessConfig
 from terdnet_ros.ros.launching import SHARE, arguments_for, given_settings, misspelt, node
 from terdnet_ros.ros.robustness_node import NAMESPACE, subject_nodes
 

@@ -4,7 +4,7 @@ from launch import LaunchContext, LaunchDescription
 from launch.actions import DeclareLaunchArgument, OpaqueFunction
 from launch_ros.actions import Node
 
-from terdnet_ros.config import Config
+from terdnet_ros.config import Config, read_parameters
 from terdnet_ros.ros.launching import (
     RVIZ,
     SHARE,
@@ -14,7 +14,6 @@ from terdnet_ros.ros.launching import (
     params_file,
     rviz,
 )
-from terdnet_ros.settings_file import read_parameters
 
 
 def generate_launch_description() -> LaunchDescription:

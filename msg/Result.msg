@@ -8,6 +8,7 @@ string UNUSABLE_IMAGE="unusable image"
 
 std_msgs/Header header  # The image's own.
 string status
+string reason  # Why no event can follow, where the status does not say. Usually empty.
 string detail  # Why, in words.
 
 int64 keyframe_id -1  # -1 when there is none.

@@ -13,7 +13,7 @@ def expanded(path: str | Path) -> Path:
     return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
-def sha256_of(*paths: Path) -> str:
+def hash_files(*paths: Path) -> str:
     """Of the files' contents, one after the other."""
     digest = hashlib.sha256()
     for path in paths:

@@ -24,7 +24,7 @@ def check_size(width: int, height: int) -> None:
         )
 
 
-def size_of(image: Array) -> tuple[int, int]:
+def image_size(image: Array) -> tuple[int, int]:
     """Width and height, in the order that OpenCV takes them."""
     return image.shape[1], image.shape[0]
 
@@ -39,9 +39,9 @@ def resized_mask(mask: Array, size: tuple[int, int]) -> Array:
     return cv2.resize(mask.view(np.uint8), size, interpolation=cv2.INTER_NEAREST_EXACT) > 0
 
 
-def sampled(image: Array, places: Array, interpolation: int = cv2.INTER_LINEAR) -> Array:
+def remap_image(image: Array, coordinates: Array, interpolation: int = cv2.INTER_LINEAR) -> Array:
     """The image's values at float32 (H, W, 2) places. Beyond its border, those of the border."""
-    maps: Any = places, None
+    maps: Any = coordinates, None
     if interpolation != cv2.INTER_NEAREST:
         # OpenCV 4 rounds to 1/32 px and 5 does not. A replay must align as the robot did.
         maps = cv2.convertMaps(*maps, cv2.CV_16SC2)  # type: ignore[call-overload]
@@ -69,6 +69,11 @@ class Camera:
     distortion_model: str = ""
     distortion: tuple[float, ...] = ()
 
+    @property
+    def zoom(self) -> float:
+        """The focal length, in widths of the image."""
+        return float(self.K[0, 0] / self.width)
+
     def K_at(self, size: tuple[int, int]) -> Array:
         """K for the same view resampled to another (width, height)."""
         return resampling((self.width, self.height), size) @ self.K
@@ -84,6 +89,10 @@ class Frame:
     pose_sigma: float = 0.0  # Standard deviation in metres, if localisation reports one.
     heading_sigma: float = 0.0  # Degrees.
 
+    @property
+    def zoom(self) -> float | None:
+        return self.camera.zoom if self.camera else None
+
 
 class StampWatch:
     """Notices images whose stamps stand still, or merely count them."""
@@ -93,10 +102,13 @@ class StampWatch:
     def __init__(self) -> None:
         self._last, self._alike = 0, 0
 
-    def fault(self, stamp: int) -> str:
+    def add(self, stamp: int) -> None:
         """Call once for each image."""
         self._alike = self._alike + 1 if abs(stamp - self._last) < self._LEAST_STEP else 1
         self._last = stamp
+
+    @property
+    def fault(self) -> str:
         if self._alike < self._STALLED:
             return ""
         return "the images' stamps do not advance; each must be the time of its exposure"
@@ -113,6 +125,18 @@ class Status(str, Enum):
     @property
     def is_success(self) -> bool:
         return self in (Status.COMPARED, Status.RECORDED)
+
+
+class Reason(str, Enum):
+    """What held a frame back, where its status does not say. No event follows from such a frame."""
+
+    UNSURE_POSE = "unsure pose"
+    MAP_MISMATCH = "map mismatch"
+    NOT_REGISTERED = "not registered"
+    STALLED_STAMPS = "stalled stamps"
+    DAMAGED_KEYFRAME = "damaged keyframe"
+    IGNORED = "ignored"
+    OPEN_EVENT = "open event"
 
 
 @dataclass(frozen=True)
@@ -224,6 +248,7 @@ class Result:
     raised: tuple[Event, ...] = ()  # Confirmed by this frame.
     cleared: tuple[Event, ...] = ()
     in_view: tuple[int, ...] = ()  # The ids of the open events that this frame shows.
+    reason: Reason | None = None
 
     @property
     def problem(self) -> str:
@@ -234,6 +259,7 @@ class Result:
     def summary(self) -> dict[str, Any]:
         """Plain values, named as in the Result message."""
         fields: dict[str, Any] = {"status": self.status.value, "detail": self.detail}
+        fields["reason"] = self.reason.value if self.reason else ""
         if self.match:
             fields |= asdict(self.match)
         if self.change:

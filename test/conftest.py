@@ -7,7 +7,7 @@ import pytest
 from hypothesis import settings
 
 from samples import room, with_carton
-from terdnet_ros.image_files import write_image
+from terdnet_ros.images import write_image
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")

@@ -13,11 +13,12 @@ from scipy.spatial.transform import Rotation
 
 from terdnet_ros.evaluation.metrics import Counts, score
 from terdnet_ros.frames import NANOSECONDS, Camera, Frame
-from terdnet_ros.mapping.trajectory import Sample, pose_matrix
-from terdnet_ros.simulation.textures import carton_face
-from terdnet_ros.sources.bag import Bag
-from terdnet_ros.sources.messages import decode_image
-from terdnet_ros.sources.route_bag import IMAGE, header, message, pose_stamped
+from terdnet_ros.geometry.poses import pose_matrix
+from terdnet_ros.inputs.bag import Bag
+from terdnet_ros.inputs.messages import decode_image
+from terdnet_ros.inputs.tf import Sample
+from terdnet_ros.inputs.writing import IMAGE, header, message, pose_stamped
+from terdnet_ros.simulation.fields import carton_face
 
 ROOT = Path(__file__).parent.parent
 DEMO_BAG = ROOT / "demo" / "two_laps"
@@ -82,7 +83,7 @@ def as_thermal(image, kelvins=10):
 
 
 def f1(mask, truth):
-    return score([Counts.of(mask, mask, truth)]).f1
+    return score([Counts.from_masks(mask, mask, truth)]).f1
 
 
 def pose(x=0.0, yaw=0.0):

@@ -13,10 +13,10 @@ from samples import at
 from terdnet_ros.config import Config
 from terdnet_ros.detection.detector import Detector
 from terdnet_ros.frames import Camera, Frame, resized
+from terdnet_ros.inputs.writing import RouteBag
 from terdnet_ros.models.spec import ModelSpec
 from terdnet_ros.patrol import Patrol
 from terdnet_ros.runtime.engine import Engine
-from terdnet_ros.sources.route_bag import RouteBag
 
 SIZE, FOCAL, WALL = (320, 240), 260.0, 4.0
 LENS = Camera(*SIZE, np.array([[FOCAL, 0, 159.5], [0, FOCAL, 119.5], [0, 0, 1]]))

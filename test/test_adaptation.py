@@ -1,3 +1,5 @@
+from contextlib import closing
+
 import cv2
 import numpy as np
 import pytest
@@ -6,14 +8,24 @@ from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import load_file
 
-from revisit import record
 from samples import f1, frame, room, with_carton
-from terdnet_ros.adaptation.trials import Rates
-from terdnet_ros.adaptation.verdict import MAX_RECALL_LOSS, THRESHOLDS, choose_threshold, is_better
 from terdnet_ros.config import ModelConfig
 from terdnet_ros.detection.detector import Detector
-from terdnet_ros.models.weights_file import read_spec, shipped_weights
-from terdnet_ros.sources.route_bag import RouteBag
+from terdnet_ros.evaluation.laps import record
+from terdnet_ros.inputs.writing import RouteBag
+from terdnet_ros.mapping.keyframe_map import KeyframeMap
+from terdnet_ros.models.catalogue import read_spec, shipped_weights
+from terdnet_ros.training.adaptation import (
+    MAX_RECALL_LOSS,
+    THRESHOLDS,
+    Rates,
+    SitePairs,
+    choose_threshold,
+    is_better,
+    paste_objects,
+)
+from terdnet_ros.training.places import IGNORE
+from terdnet_ros.training.recipe import AdaptConfig
 
 FAST = ("--model", "terdnet-fast")
 PLACES = range(32)
@@ -62,6 +74,18 @@ def test_without_a_gain_the_model_stays_as_it_was(terdnet, site, tmp_path):
     assert read_spec(out) == read_spec(shipped)
     torch.testing.assert_close(load_file(out), load_file(shipped), atol=0, rtol=0)
     assert "exists" in terdnet("adapt", *arguments, *FAST)[1]
+
+
+def test_ignored_pixels_are_not_learnt_from(terdnet, site):
+    terdnet("map", "ignore", "--map", site, "--rectangle", 0.5, 0, 1, 1)
+    config = AdaptConfig(map_path=site, mode="detect")
+    with closing(KeyframeMap(config)) as keyframes:
+        pairs = SitePairs(keyframes, config, lambda image: cv2.resize(image, (160, 120)))
+        (pair,) = pairs.from_lap([frame(0, image=under_beacon(room(0)))])
+    scene = paste_objects(np.random.default_rng(0), pair, [room()])
+    for visit in (1, 2):
+        is_ignored = scene.label(0, visit) == IGNORE
+        assert is_ignored[:, 81:].all() and not is_ignored[5:-5, 5:75].any()
 
 
 def test_a_map_alone_is_enough(terdnet, tmp_path):

@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 
 from samples import CAMERA, noise, pose, poses, room, with_carton
 from terdnet_ros.alignment.aligner import align
-from terdnet_ros.alignment.fill import fill_smoothly
-from terdnet_ros.alignment.lens import Lens, pixel_grid
-from terdnet_ros.alignment.view import View
-from terdnet_ros.detection.composite import in_view_of
-from terdnet_ros.frames import Camera, sampled
-from terdnet_ros.robustness.perturbation import KINDS, Perturbation
+from terdnet_ros.alignment.tuning import AlignmentTuning
+from terdnet_ros.evaluation.robustness_cases import KINDS, Perturbation
+from terdnet_ros.frames import Camera, remap_image
+from terdnet_ros.geometry.camera import Lens, pixel_grid
+from terdnet_ros.geometry.view import View, fill_smoothly
+from terdnet_ros.geometry.warp import warp_onto
 
 SIZE = (640, 480)
 GRID = pixel_grid(SIZE)
@@ -32,7 +32,7 @@ def to_keyframe(alignment):
 def error_of(alignment, homography):
     """The median distance from the truth, in pixels."""
     lookup = to_live(alignment)
-    errors = np.linalg.norm(lookup.places - cv2.perspectiveTransform(GRID, homography), axis=2)
+    errors = np.linalg.norm(lookup.coordinates - cv2.perspectiveTransform(GRID, homography), axis=2)
     return np.median(errors[lookup.visible])
 
 
@@ -44,7 +44,7 @@ def panel_before_wall(x, *, has_panel=True, depth=True, error=0):
         left = 220 - round(FOCAL * x / PANEL)
         image[60:400, left : left + 240] = room(12)[:340, 200:440]
         metres[60:400, left : left + 240] = PANEL
-    return View.of(image, CAMERA, pose(x + error / 30, error), metres if depth else None)
+    return View.from_image(image, CAMERA, pose(x + error / 30, error), metres if depth else None)
 
 
 @settings(max_examples=8)
@@ -52,23 +52,27 @@ def panel_before_wall(x, *, has_panel=True, depth=True, error=0):
 def test_a_homography_is_recovered_in_the_dark(kind, seed):
     perturbation = Perturbation(kind, 100)
     dark = perturbation.apply(room(), seed)[0] // 6
-    alignment = align(View.of(room()), View.of(dark))
+    alignment = align(View.from_image(room()), View.from_image(dark))
     assert alignment.confirmed
     assert error_of(alignment, perturbation.homography(SIZE, seed)) < 2
 
 
 @pytest.mark.parametrize("zoom", [0.66, 1.5])
 def test_a_zoomed_view_is_recovered_where_keypoints_fail(zoom, monkeypatch):
-    monkeypatch.setattr("terdnet_ros.alignment.matching._KEYPOINT_RATIO", 0)
+    monkeypatch.setattr("terdnet_ros.alignment.matching.TUNING", AlignmentTuning(keypoint_ratio=0))
     homography = np.array([[zoom, 0, 470 - 320 * zoom], [0, zoom, 240 - 240 * zoom], [0, 0, 1]])
     gravel = cv2.resize(noise(size=(80, 60)), SIZE)
-    alignment = align(View.of(gravel), View.of(cv2.warpPerspective(gravel, homography, SIZE)))
+    alignment = align(
+        View.from_image(gravel), View.from_image(cv2.warpPerspective(gravel, homography, SIZE))
+    )
     assert error_of(alignment, homography) < 2
 
 
 def test_a_rolled_camera_is_recovered():
     roll = np.vstack([cv2.getRotationMatrix2D((320, 240), 40, 1.1), [0, 0, 1]])
-    alignment = align(View.of(room()), View.of(cv2.warpPerspective(room(), roll, SIZE)))
+    alignment = align(
+        View.from_image(room()), View.from_image(cv2.warpPerspective(room(), roll, SIZE))
+    )
     assert error_of(alignment, roll) < 2
 
 
@@ -76,27 +80,29 @@ def test_a_rolled_camera_is_recovered():
 @pytest.mark.parametrize("camera", [None, CAMERA])
 def test_an_aligned_pair_is_left_alone_though_a_large_object_moved(shift, camera):
     before, after = (with_carton(room(), x, 200, 230)[0] for x in (150, 150 + shift))
-    alignment = align(View.of(before, camera, pose()), View.of(after, camera, pose(0.1, 3)))
-    np.testing.assert_array_equal(in_view_of(before, after, alignment.warp.to_live), after)
+    alignment = align(
+        View.from_image(before, camera, pose()), View.from_image(after, camera, pose(0.1, 3))
+    )
+    np.testing.assert_array_equal(warp_onto(before, after, alignment.warp.to_live), after)
 
 
 @pytest.mark.parametrize("other", [noise(size=SIZE), np.full_like(room(), 128), room()[::-1]])
 def test_unrelated_images_are_not_confirmed(other):
-    assert not align(View.of(room()), View.of(other)).confirmed
+    assert not align(View.from_image(room()), View.from_image(other)).confirmed
 
 
 @pytest.mark.parametrize("depths", [(True, True), (True, False), (False, True), (False, False)])
 def test_parallax_is_followed_under_a_wrong_pose(depths):
     keyframe = panel_before_wall(0, depth=depths[0])
     live = panel_before_wall(STEP, depth=depths[1], error=3)
-    shifts = GRID[..., 0] - to_live(align(keyframe, live)).places[..., 0]
+    shifts = GRID[..., 0] - to_live(align(keyframe, live)).coordinates[..., 0]
     assert shifts[250, 340] == pytest.approx(FOCAL * STEP / PANEL, abs=5)
     assert shifts[150, 580] == pytest.approx(FOCAL * STEP / WALL, abs=5)
 
 
 def test_one_homography_cannot_follow_parallax():
     views = panel_before_wall(0), panel_before_wall(STEP)
-    assert align(*views, "homography").agreement < align(*views).agreement - 0.1
+    assert align(*views, "homography").similarity < align(*views).similarity - 0.1
 
 
 def test_what_the_keyframe_never_saw_is_not_valid():
@@ -112,23 +118,25 @@ def test_with_depth_a_removed_object_is_placed_where_it_would_be_seen():
     was_panel = np.zeros(SIZE[::-1], np.uint8)
     was_panel[60:400, 220:460] = 1
     lookup = to_keyframe(alignment)
-    columns = np.flatnonzero((lookup.fetch(was_panel) * lookup.visible)[250])
+    columns = np.flatnonzero((lookup.remap(was_panel) * lookup.visible)[250])
     assert columns[[0, -1]] == pytest.approx([145, 385], abs=8)
 
 
 def test_a_turn_is_followed_through_a_fisheye_lens():
     K = np.array([[280.0, 0, 320], [0, 280, 240], [0, 0, 1]])
     camera = Camera(*SIZE, K, "equidistant", (0.0,) * 4)
-    lens = Lens.of(camera, SIZE)
+    lens = Lens.from_camera(camera, SIZE)
     truth = lens.project(lens.rays @ pose(0, 15)[:3, :3].T)
-    live = View.of(sampled(room(), truth), camera, pose(0, 10))
-    lookup = to_keyframe(align(View.of(room(), camera, pose()), live))
-    assert np.percentile(np.linalg.norm(lookup.places - truth, axis=2)[lookup.visible], 90) < 3
+    live = View.from_image(remap_image(room(), truth), camera, pose(0, 10))
+    lookup = to_keyframe(align(View.from_image(room(), camera, pose()), live))
+    assert np.percentile(np.linalg.norm(lookup.coordinates - truth, axis=2)[lookup.visible], 90) < 3
 
 
 def test_the_reference_stands_in_for_what_is_unseen_in_the_live_light():
     live = np.roll(room(), -100, axis=1) // 2
-    warped = in_view_of(room(), live, align(View.of(room()), View.of(live)).warp.to_live)
+    warped = warp_onto(
+        room(), live, align(View.from_image(room()), View.from_image(live)).warp.to_live
+    )
     assert cv2.absdiff(warped, room() // 2)[:, :90].mean() < 2
 
 
@@ -145,9 +153,9 @@ def test_filling_keeps_known_values_and_stays_within_their_range(seed, rows, col
 
 def test_a_keyframe_without_calibration_takes_the_live_lens():
     camera = Camera(*SIZE, CAMERA.K, "plumb_bob", (-0.2, 0.05, 0, 0, 0))
-    plain, calibrated = View.of(room()), View.of(room(), camera, pose())
+    plain, calibrated = View.from_image(room()), View.from_image(room(), camera, pose())
     for views in ((plain, calibrated), (calibrated, plain)):
-        assert np.abs(to_live(align(*views)).places - GRID).max() < 0.5
+        assert np.abs(to_live(align(*views)).coordinates - GRID).max() < 0.5
 
 
 def odd_image(kind, size, shift):
@@ -167,16 +175,16 @@ def odd_image(kind, size, shift):
     st.sampled_from([("", ()), ("equidistant", (0,) * 4), ("plumb_bob", (-9, 0, 1, 0, 0))]),
     st.sampled_from([0.05, 0.3, 1, 30]),
     st.sampled_from([None, 0, 0.11, 3, 6e4, np.inf, np.nan]),
-    st.one_of(st.just(pose(0.3)), poses),
+    st.pick(st.just(pose(0.3)), poses),
 )
 def test_no_odd_input_breaks_alignment(kind, size, shift, lens, focal, metres, live_pose):
     K = np.array([[focal * size[0], 0, size[0] / 2], [0, focal * size[0], size[1] / 2], [0, 0, 1]])
     depth = None if metres is None else np.full(size[::-1], metres, np.float32)
     keyframe, live = (
-        View.of(odd_image(kind, size, moved), Camera(*size, K, *lens), where, depth)
+        View.from_image(odd_image(kind, size, moved), Camera(*size, K, *lens), where, depth)
         for moved, where in ((0, pose()), (shift, live_pose))
     )
     alignment = align(keyframe, live)
-    assert -1 <= alignment.agreement <= 1.001
+    assert -1 <= alignment.similarity <= 1.001
     for lookup in (alignment.warp.to_live, alignment.warp.to_keyframe):
-        assert np.isfinite(lookup.places).all()
+        assert np.isfinite(lookup.coordinates).all()

@@ -12,19 +12,18 @@ from rosbags.convert import convert
 from samples import DEMO_BAG, at, frame, noise, pose, pose_message, raw_image
 from terdnet_ros.config import Config
 from terdnet_ros.errors import InputError
+from terdnet_ros.evaluation.robustness_cases import RobustnessConfig, load_cases
 from terdnet_ros.frames import Frame, Status
-from terdnet_ros.image_files import write_image
-from terdnet_ros.robustness.cases import load_cases
-from terdnet_ros.robustness.settings import RobustnessConfig
-from terdnet_ros.sources.bag import Bag
-from terdnet_ros.sources.bag_frames import bag_frames
-from terdnet_ros.sources.bag_topics import with_topics_of
-from terdnet_ros.sources.route_bag import CAMERA_FRAME, DEPTH, IMAGE, MOUNT, RouteBag, transform
+from terdnet_ros.images import write_image
+from terdnet_ros.inputs.bag import Bag
+from terdnet_ros.inputs.bag_topics import resolve_topics
+from terdnet_ros.inputs.recording import bag_frames
+from terdnet_ros.inputs.writing import CAMERA_FRAME, DEPTH, IMAGE, MOUNT, RouteBag, transform
 
 
 def frames_of(path, start=0, end=None, **settings):
     with Bag(path) as bag:
-        return list(bag_frames(bag, with_topics_of(bag, Config(**settings)), start, end))
+        return list(bag_frames(bag, resolve_topics(bag, Config(**settings)), start, end))
 
 
 @pytest.fixture
@@ -37,7 +36,7 @@ def route(tmp_path):
 
 def test_the_demos_topics_are_found_and_it_is_small():
     with Bag(DEMO_BAG) as bag:
-        config = with_topics_of(bag, Config())
+        config = resolve_topics(bag, Config())
     assert (config.image_topic, config.depth_topic, config.pose_topic) == (IMAGE, DEPTH, "")
     assert sum(path.stat().st_size for path in DEMO_BAG.iterdir()) < 5e6
 

@@ -8,11 +8,10 @@ import numpy as np
 import pytest
 
 from samples import DEMO_BAG, at, f1, frame, noise, room, with_carton
-from terdnet_ros.config import Config, validated
-from terdnet_ros.image_files import write_image
-from terdnet_ros.models.weights_file import path_of
-from terdnet_ros.settings_file import read_settings
-from terdnet_ros.sources.route_bag import RouteBag
+from terdnet_ros.config import Config, read_settings, validated
+from terdnet_ros.images import write_image
+from terdnet_ros.inputs.writing import RouteBag
+from terdnet_ros.models.catalogue import find_weights
 
 FURNISHED, TRUTH = with_carton(room())
 
@@ -91,7 +90,7 @@ def test_map_a_bag_then_patrol_it(terdnet, tmp_path):
     assert [json.loads(line)["status"] for line in lines] == ["compared", "no keyframe"]
     assert f1(read(f"run/masks/{at(11)}.png"), TRUTH) > 80
     assert validated(Config, read_settings(tmp_path / "run" / "config.yaml")).mode == "detect"
-    digest = hashlib.sha256(path_of(Config().model).read_bytes()).hexdigest()
+    digest = hashlib.sha256(find_weights(Config().model).read_bytes()).hexdigest()
     assert f"weights_sha256: {digest}" in (tmp_path / "run" / "config.yaml").read_text()
     (tmp_path / "config.yaml").write_text("# mine")
     assert "config.yaml of its own" in terdnet("patrol", "bag", "--map", "map", "--out", ".")[1]

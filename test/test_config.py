@@ -7,9 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from samples import ROOT
-from terdnet_ros.config import Config, validated
+from terdnet_ros.config import Config, read_settings, validated
 from terdnet_ros.errors import InputError
-from terdnet_ros.settings_file import read_settings
 
 SHIPPED = ROOT / "config" / "scd.yaml"
 

@@ -96,7 +96,7 @@ def test_a_pose_that_is_no_rigid_transform_is_never_recorded():
 
 def test_a_trigger_in_a_map_is_not_run():
     drive(lap(0)[:1], "map")
-    tamper("CREATE TRIGGER wipe AFTER INSERT ON standings BEGIN DELETE FROM pixels; END")
+    tamper("CREATE TRIGGER wipe AFTER INSERT ON keyframes BEGIN DELETE FROM pixels; END")
     with pytest.raises(MapError, match="not authorized"):
         drive(lap(0), "map")
     with closing(KeyframeStore(Config().map_path)) as store:

@@ -7,9 +7,9 @@ from scipy.spatial.transform import Rotation
 import trees
 from samples import room, with_carton
 from terdnet_ros.errors import InputError
-from terdnet_ros.image_files import write_image
-from terdnet_ros.sources.datasets import for_scoring, labelled_sets, of_split
-from terdnet_ros.sources.image_route import ImageRoute
+from terdnet_ros.evaluation.datasets import for_scoring, labelled_sets, select_split
+from terdnet_ros.images import write_image
+from terdnet_ros.inputs.image_route import ImageRoute
 from terdnet_ros.training.pair_scenes import PairScenes, training_and_validation
 from terdnet_ros.training.recipe import Recipe
 
@@ -28,7 +28,7 @@ def test_pcds_black_is_change_and_its_folds_go_by_the_last_digit(tmp_path):
     sets = labelled_sets(trees.pcd(tmp_path / "GSV", range(20)))
     assert_marks_the_block(sets)
     assert [int(p.t1.stem) for p in pairs_of(for_scoring(sets, None, 3))] == [6, 7, 16, 17]
-    assert len(pairs_of(of_split(sets, "train", 3))) == 16
+    assert len(pairs_of(select_split(sets, "train", 3))) == 16
     assert len(pairs_of(for_scoring(sets, None, None))) == 20
 
 

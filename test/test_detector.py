@@ -5,14 +5,14 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from samples import f1, noise, room, with_carton
+from samples import f1, frame, noise, room, with_carton
+from terdnet_ros.config import Config
 from terdnet_ros.detection.detector import Detector
-from terdnet_ros.detection.leftover import may_be_parallax
 from terdnet_ros.detection.overlay import draw_overlay
+from terdnet_ros.detection.postprocess import Hysteresis, find_change, may_be_parallax
 from terdnet_ros.detection.quality import check_usable
-from terdnet_ros.detection.regions import RegionRule, find_change
 from terdnet_ros.errors import InputError, NotAlignedError, UnusableImageError
-from terdnet_ros.image_files import write_image
+from terdnet_ros.images import write_image
 from terdnet_ros.patrol import Patrol
 
 
@@ -54,9 +54,10 @@ def test_what_the_api_cannot_take_is_an_input_error(detector):
             mistake()
 
 
-@pytest.mark.parametrize("gain", [1.0, 0.5])
-def test_an_unchanged_scene_is_quiet_under_any_exposure(detector, gain):
-    change = detector.detect(room(), cv2.convertScaleAbs(room(), alpha=gain))
+@pytest.mark.parametrize("gain", [0.5, 0.9, 1.2])
+def test_an_unchanged_scene_is_quiet_under_any_exposure_and_noise(detector, gain):
+    later = gain * room() + np.random.default_rng(0).normal(0, 3, room().shape)
+    change = detector.detect(room(), later.clip(0, 255).astype(np.uint8))
     assert (change.changed_fraction, change.valid_fraction) == (0, 1)
 
 
@@ -70,10 +71,13 @@ def test_the_mask_is_in_the_live_frame_and_unseen_pixels_are_not_change(detector
 
 
 def test_another_view_is_refused_unless_the_pose_vouches_for_it(detector):
-    reference, other = detector.prepare(room()), with_carton(noise(size=(640, 480)), 0, 0, 480)[0]
+    other = with_carton(noise(size=(640, 480)), 0, 0, 480)[0]
     with pytest.raises(NotAlignedError):
-        detector.compare(reference, other, same_view=False)
-    assert detector.compare(reference, other, same_view=True).valid_fraction == 1
+        detector.detect(room(), other[:, :480])
+    with Patrol(Config(), detector) as patrol:
+        patrol.process(frame(image=room()))
+        change = patrol.process(frame(image=other, seconds=60)).change
+    assert change.changed_fraction > 0.5
 
 
 @pytest.mark.parametrize("image", [room()[..., 0], room() / 255, np.dstack([room()] * 2)])
@@ -101,7 +105,7 @@ def test_regions_are_valid_large_enough_and_largest_first():
     scores, valid = np.zeros((100, 100), np.float32), np.full((100, 100), 255, np.uint8)
     scores[:2, :2], scores[10:20, 10:15], scores[50:70, 80:] = 0.9, 0.8, 0.6
     valid[:, 90:] = 0
-    change = find_change(scores, valid, RegionRule(0.5, outline=1, min_region=0.001))
+    change = find_change(scores, valid, Hysteresis(0.5, outline=1, min_region=0.001))
     found = [(r.x, r.y, r.width, r.height, round(r.confidence, 2)) for r in change.regions]
     assert found == [(80, 50, 10, 20, 0.6), (10, 10, 5, 10, 0.8)]
     assert change.changed_fraction == 0.025
@@ -116,7 +120,7 @@ def test_a_moved_object_is_change_in_both_places(detector):
 def test_only_faint_patches_narrower_than_the_parallax_are_doubted(outline, faint):
     scores = np.zeros((60, 100), np.float32)
     scores[5:10, 5:10], scores[5:10, 20:25], scores[20:50, 40:70] = faint, 0.99, faint
-    doubted = may_be_parallax(scores, outline, slack=np.full(scores.shape, 10.0))
+    doubted = may_be_parallax(scores, outline, parallax_bound=np.full(scores.shape, 10.0))
     assert (doubted.sum(), doubted[7, 7]) == (25, True)
 
 
@@ -125,6 +129,6 @@ def test_a_region_must_pass_the_threshold_somewhere_and_extends_to_the_outline(t
     scores = np.zeros((60, 100), np.float32)
     scores[5:30, 5:25], scores[20:50, 40:70] = 0.6, 0.9
     scores[5:25, 5:25], scores[10, 10] = 0.85, 0.98
-    change = find_change(scores, np.ones_like(scores), RegionRule(threshold, 0.8, min_region=0))
+    change = find_change(scores, np.ones_like(scores), Hysteresis(threshold, 0.8, min_region=0))
     assert [region.area for region in change.regions] == areas
     assert np.count_nonzero(change.mask) == sum(areas)

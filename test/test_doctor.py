@@ -13,20 +13,13 @@ from rclpy.qos import qos_profile_sensor_data
 from rig import isolate_dds
 from samples import CAMERA, at, pose, raw_image, room
 from stage import UPRIGHT, drive, lap
-from terdnet_ros.checkup import network
-from terdnet_ros.checkup.storage import check_map
 from terdnet_ros.config import Config
 from terdnet_ros.detection.detector import Detector
+from terdnet_ros.doctor import check_map
 from terdnet_ros.errors import MapError
+from terdnet_ros.inputs.writing import CAMERA_FRAME, CAMERA_INFO, camera_info, serialised, transform
 from terdnet_ros.models.hub import Source
-from terdnet_ros.ros.bag_player import type_named
-from terdnet_ros.sources.route_bag import (
-    CAMERA_FRAME,
-    CAMERA_INFO,
-    camera_info,
-    serialised,
-    transform,
-)
+from terdnet_ros.ros.replay_node import type_named
 
 RAW = "/camera/image_raw"
 # With no weights to load, the robot is looked at sooner.
@@ -116,7 +109,7 @@ def test_a_frame_that_is_not_optical_and_stamps_that_stand_still_are_noticed(ter
 
 def test_a_missing_encoder_is_named_and_not_downloaded(terdnet, monkeypatch):
     monkeypatch.setattr(Source, "cached", lambda _: None)
-    monkeypatch.setattr(network, "Detector", None)
+    monkeypatch.setattr("terdnet_ros.doctor.Detector", None)
     status, printed = terdnet("doctor", "--seconds", 0)
     assert (status, "give its path as encoder_weights" in printed) == (0, True)
 

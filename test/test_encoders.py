@@ -3,7 +3,7 @@ import torch
 from segment_anything.modeling.image_encoder import ImageEncoderViT
 
 from terdnet_ros.errors import ModelError
-from terdnet_ros.models import sam_weights
+from terdnet_ros.models import sam
 from terdnet_ros.models.encoders import make_encoder
 from terdnet_ros.models.sam import SamEncoder
 
@@ -53,7 +53,7 @@ def test_fused_attention_matches_stock_segment_anything(rows, columns):
 
 @torch.no_grad()
 def test_pretrained_sam_matches_stock_segment_anything():
-    vit = sam_weights.pretrained_vit("sam-b")
+    vit = sam.pretrained_vit("sam-b")
     images = torch.randn(1, 3, 96, 256, generator=torch.Generator().manual_seed(0))
     ours = SamEncoder(vit)(images)
     stock = stock_levels(cropped(vit, 6, 16), images)
@@ -61,11 +61,11 @@ def test_pretrained_sam_matches_stock_segment_anything():
 
 
 def test_sams_own_checkpoint_loads(tmp_path):
-    expected = sam_weights.pretrained_vit("sam-b").state_dict()
+    expected = sam.pretrained_vit("sam-b").state_dict()
     checkpoint = {f"image_encoder.{name}": tensor for name, tensor in expected.items()}
     path = tmp_path / "sam_vit_b.pth"
     torch.save({**checkpoint, "mask_decoder.iou_token.weight": torch.ones(1)}, path)
-    loaded = sam_weights.pretrained_vit("sam-b", path).state_dict()
+    loaded = sam.pretrained_vit("sam-b", path).state_dict()
     path.unlink()
     assert all(torch.equal(loaded[name], expected[name]) for name in expected)
 

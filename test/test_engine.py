@@ -8,9 +8,9 @@ from terdnet_ros.config import ModelConfig
 from terdnet_ros.errors import ModelError
 from terdnet_ros.models.weights import load_model
 from terdnet_ros.runtime.devices import is_x86
-from terdnet_ros.runtime.halves import DecoderHalf, EncoderHalf
 from terdnet_ros.runtime.loading import load_engine
 from terdnet_ros.runtime.onnx_graph import runs_on_gpu
+from terdnet_ros.runtime.torch_engine import DecoderModule, EncoderModule
 
 SAM, FAST = "terdnet-sam-b", "terdnet-fast"
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -134,7 +134,7 @@ def test_a_replayed_graph_leaves_earlier_features_alone_and_never_waits():
 def test_the_network_neither_reads_from_a_gpu_nor_copies_to_it(name):
     """A CUDA graph could capture neither. Tensors without data refuse both, with no GPU."""
     model = load_model(name)
-    encoder, decoder = EncoderHalf(model), DecoderHalf(model)
+    encoder, decoder = EncoderModule(model), DecoderModule(model)
     model.encoder.half(), model.decoder.half(), model.to("meta")
     image = torch.zeros(1, 208, 272, 3, dtype=torch.uint8, device="meta")
     encoded = (image, *encoder(image))

@@ -7,12 +7,11 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from terdnet_ros.models.architecture import Architecture, TaNetArchitecture
 from terdnet_ros.models.fusion import correlation_peaks, global_correlation, local_correlation
-from terdnet_ros.models.gru import BasicGruHalf, GruHalf
-from terdnet_ros.models.temporal_attention import TemporalAttention
-from terdnet_ros.models.terdnet import Decoder
-from terdnet_ros.training.loss import (
+from terdnet_ros.models.spec import Architecture, TaNetArchitecture
+from terdnet_ros.models.tanet import TemporalAttention
+from terdnet_ros.models.terdnet import BasicGruHalf, Decoder, GruHalf
+from terdnet_ros.training.fitting import (
     class_weights,
     iteration_weights,
     sample_iterations,

@@ -14,10 +14,10 @@ from samples import ROOT, at, noise
 from stage import BOX, OTHER, PERIOD, UPRIGHT, Card, drive, lap, parked, patrol, raised, shot
 from terdnet_ros.config import Config
 from terdnet_ros.errors import MapError
-from terdnet_ros.events.patches import cut_at_necks
+from terdnet_ros.events.observation import cut_at_necks
 from terdnet_ros.events.store import EventStore
-from terdnet_ros.frames import Kind, Located, State, Status
-from terdnet_ros.mapping.columns import pixels_from
+from terdnet_ros.frames import Kind, Located, Reason, State, Status
+from terdnet_ros.mapping.database import pixels_from
 
 with_and_without_depth = pytest.mark.parametrize("depth", [True, False])
 
@@ -135,11 +135,9 @@ def test_someone_who_walks_towards_a_camera_without_depth_is_no_event():
 
 @with_and_without_depth
 def test_a_parked_robot_raises_a_new_object_but_no_passer_by_of_its_keyframe(depth):
-    drive(lap(0, lambda i: [OTHER] * (i == 4), depth=depth), "map")
-    with patrol() as route:
-        # Appearance would choose a neighbour without the passer-by, so those are out of its choice.
-        route._comparer._chooser.choose = lambda view, matches: matches[0]
-        results = [route.process(frame) for frame in parked(1, [BOX], depth=depth)]
+    # From the other keyframe, the passer-by has gone.
+    drive([shot(0, 0, depth=depth), shot(0.64, 2, [OTHER], depth=depth)], "map")
+    results = drive(parked(1, [BOX], depth=depth))
     assert {len(result.change.regions) for result in results} == {2}
     (event,) = raised(results)
     assert (event.kind, event.located) == (
@@ -162,6 +160,7 @@ def test_an_unsure_pose_gives_masks_but_neither_events_nor_keyframes(doubt):
     results = drive([*lap(1, [BOX], **doubt), shot(9, 200, **doubt)], "auto")
     assert all(result.change.regions for result in results[:-1])
     assert (raised(results), results[-1].status) == ([], Status.NO_POSE)
+    assert {result.reason for result in results} == {Reason.UNSURE_POSE}
     assert all("unsure" in result.problem for result in results)
 
 
@@ -171,6 +170,7 @@ def test_a_map_of_another_site_raises_nothing_and_says_why():
     assert raised(results) == []
     assert "does not fit its keyframe" in results[0].problem
     assert "another site" in results[-1].problem
+    assert (results[0].reason, results[-1].reason) == (Reason.NOT_REGISTERED, Reason.MAP_MISMATCH)
 
 
 def faintly_alike(frames):

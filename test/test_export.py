@@ -15,9 +15,9 @@ from terdnet_ros.config import ModelConfig
 from terdnet_ros.detection.detector import Detector
 from terdnet_ros.errors import ModelError
 from terdnet_ros.models.weights import load_model, save_weights
-from terdnet_ros.runtime.compiled import compiled, fingerprint_of
-from terdnet_ros.runtime.parity import departure_from_torch
-from terdnet_ros.stages import STAGES
+from terdnet_ros.runtime.export import departure_from_torch
+from terdnet_ros.runtime.loading import compiled, fingerprint_model
+from terdnet_ros.timing import STAGES
 
 FAST = ModelConfig(model="terdnet-fast", device="cpu")
 
@@ -101,7 +101,7 @@ def test_openvino_serves_where_onnx_runtime_has_no_build(monkeypatch, tmp_path):
 
 
 def test_a_damaged_compilation_is_made_again_and_old_ones_go(copy, empty_cache):
-    own = empty_cache / "models" / f"{fingerprint_of(FAST)}-int8"
+    own = empty_cache / "models" / f"{fingerprint_model(FAST)}-int8"
     for age in range(9):
         (old := empty_cache / "models" / f"{age:032}-int8").mkdir(parents=True)
         os.utime(old, (age, age))
@@ -141,10 +141,10 @@ def test_compiling_takes_nothing_from_the_working_directory(empty_cache, tmp_pat
 def test_new_weights_under_an_old_name_are_not_taken_for_the_old(tmp_path):
     model, config = load_model(FAST.model), ModelConfig(model=str(tmp_path / "w.safetensors"))
     save_weights(tmp_path / "w.safetensors", model.spec, model.decoder.state_dict())
-    first = fingerprint_of(config)
+    first = fingerprint_model(config)
     torch.nn.init.zeros_(model.decoder.refiner.guide.bias)
     save_weights(tmp_path / "w.safetensors", model.spec, model.decoder.state_dict())
-    assert fingerprint_of(config) != first
+    assert fingerprint_model(config) != first
 
 
 def test_a_cache_that_cannot_be_made_costs_only_time(empty_cache, caplog):

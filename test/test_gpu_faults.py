@@ -11,7 +11,7 @@ from samples import room
 from terdnet_ros.config import ModelConfig
 from terdnet_ros.errors import ModelError
 from terdnet_ros.runtime import loading
-from terdnet_ros.runtime.compiled import compiled
+from terdnet_ros.runtime.loading import compiled
 
 FAST = ModelConfig(model="terdnet-fast")
 onnx_graph = pytest.importorskip("terdnet_ros.runtime.onnx_graph")

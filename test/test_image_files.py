@@ -4,9 +4,9 @@ from PIL import Image
 
 from samples import noise, room
 from terdnet_ros.errors import InputError
-from terdnet_ros.image_files import read_rgb, write_image
-from terdnet_ros.sources.datasets import labelled_sets
-from terdnet_ros.sources.pairs import read_mask
+from terdnet_ros.evaluation.datasets import labelled_sets
+from terdnet_ros.images import read_rgb, write_image
+from terdnet_ros.inputs.pairs import read_mask
 
 HEIC = b"\0\0\0\x18ftypheic" + bytes(100)
 

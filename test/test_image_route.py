@@ -11,9 +11,10 @@ from scipy.spatial.transform import Rotation
 from samples import at, noise, pose, poses
 from terdnet_ros.config import Config
 from terdnet_ros.errors import InputError
-from terdnet_ros.image_files import write_image
+from terdnet_ros.evaluation.laps import read_route
+from terdnet_ros.images import write_image
+from terdnet_ros.inputs.pose_files import read_intrinsics, read_poses
 from terdnet_ros.mapping.store import KeyframeStore
-from terdnet_ros.sources.pose_files import read_intrinsics, read_poses
 
 EUROC = "#timestamp [ns], " + ", ".join(
     [*(f"p_RS_R_{axis} [m]" for axis in "xyz"), *(f"q_RS_{axis} []" for axis in "wxyz")]
@@ -154,3 +155,16 @@ def test_a_euroc_folder_gets_poses_at_the_nanoseconds_in_its_names(terdnet, tmp_
     assert terdnet("map", "build", tmp_path)[0] == 0
     assert [k.stamp - start for k in keyframes()] == [at(0.25), at(0.75)]
     np.testing.assert_allclose([k.pose for k in keyframes()], [pose(0.25), pose(0.75)], atol=1e-9)
+
+
+def test_a_seven_scenes_folder_has_a_pose_beside_each_image(tmp_path):
+    for index in range(2):
+        write_image(tmp_path / f"frame-{index:06}.color.png", noise(index))
+        write_image(tmp_path / f"frame-{index:06}.depth.png", noise()[..., 0])
+        np.savetxt(tmp_path / f"frame-{index:06}.pose.txt", pose(0.1 * index, 3))
+    frames = read_route(tmp_path)
+    np.testing.assert_allclose([f.pose for f in frames], [pose(0, 3), pose(0.1, 3)], atol=1e-9)
+    np.testing.assert_array_equal(frames[1].image, noise(1))
+    (tmp_path / "frame-000001.pose.txt").write_text("1 2 3")
+    with pytest.raises(InputError, match="4x4 matrix"):
+        read_route(tmp_path)

@@ -9,11 +9,10 @@ import torch
 from torch.nn import functional as F
 
 from samples import noise
-from terdnet_ros.models.building import build
 from terdnet_ros.models.catalogue import spec_named
 from terdnet_ros.models.encoders import make_encoder
 from terdnet_ros.models.upsampler import double
-from terdnet_ros.models.weights import load_model
+from terdnet_ros.models.weights import build, load_model
 from test_equations import plain_correlation
 
 IMAGES = [torch.from_numpy(noise(seed, (64, 64)))[None] for seed in (0, 1)]

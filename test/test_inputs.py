@@ -23,15 +23,9 @@ from samples import (
 )
 from terdnet_ros.config import Config
 from terdnet_ros.frames import Camera, Frame
+from terdnet_ros.inputs.messages import decode_image
+from terdnet_ros.inputs.writing import CAMERA_FRAME, CAMERA_INFO, camera_info, compressed, transform
 from terdnet_ros.patrol import Patrol
-from terdnet_ros.sources.messages import decode_image
-from terdnet_ros.sources.route_bag import (
-    CAMERA_FRAME,
-    CAMERA_INFO,
-    camera_info,
-    compressed,
-    transform,
-)
 from ways import Live, Recorded
 
 RAW, PACKED, DEPTH = "/camera/image_raw", "/camera/image_raw/compressed", "/camera/depth"

@@ -9,9 +9,9 @@ import pytest
 from rig import isolate_dds, running
 from samples import noise, pose, raw_image
 from stage import BOX, drive, lap, write_bag
+from terdnet_ros.inputs.messages import TF_TYPE
+from terdnet_ros.inputs.writing import CAMERA_FRAME, TRUTH, transform
 from terdnet_ros.msg import Result
-from terdnet_ros.sources.messages import TF_TYPE
-from terdnet_ros.sources.route_bag import CAMERA_FRAME, TRUTH, transform
 
 pytest.importorskip("ros2launch")
 

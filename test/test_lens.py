@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from terdnet_ros.alignment.lens import Lens, pixel_grid
 from terdnet_ros.frames import Camera, resampling
-from terdnet_ros.sources.messages import camera_of, is_rectified
-from terdnet_ros.sources.route_bag import camera_info
+from terdnet_ros.geometry.camera import Lens, pixel_grid
+from terdnet_ros.inputs.messages import is_rectified, read_camera
+from terdnet_ros.inputs.writing import camera_info
 
 SIZE = (64, 48)
 K = np.array([[50.0, 0, 31], [0, 52, 24], [0, 0, 1]])
@@ -17,7 +17,7 @@ MODELS = {"plumb_bob": 5, "rational_polynomial": 8, "equidistant": 4}
 @given(st.sampled_from(sorted(MODELS)), st.lists(st.floats(-0.02, 0.02), min_size=8, max_size=8))
 def test_projection_agrees_with_opencv_and_undoes_unprojection(model, terms):
     terms = np.array(terms[: MODELS[model]])
-    lens = Lens.of(Camera(*SIZE, K, model, tuple(terms)), SIZE)
+    lens = Lens.from_camera(Camera(*SIZE, K, model, tuple(terms)), SIZE)
     project = cv2.fisheye.projectPoints if model == "equidistant" else cv2.projectPoints
     points = 3 * lens.rays.reshape(-1, 1, 3).astype(float)
     expected = project(points, np.zeros(3), np.zeros(3), K, terms)[0]
@@ -26,7 +26,7 @@ def test_projection_agrees_with_opencv_and_undoes_unprojection(model, terms):
 
 
 def test_points_behind_the_camera_or_beyond_the_calibration_are_unseen():
-    lens = Lens.of(Camera(*SIZE, K, "plumb_bob", (-0.1, 0, 0, 0, 0)), SIZE)
+    lens = Lens.from_camera(Camera(*SIZE, K, "plumb_bob", (-0.1, 0, 0, 0, 0)), SIZE)
     # The polynomial would put the last one back at the image's centre.
     points = np.array([[[0, 0, 1], [0, 0, -1], [np.sqrt(10), 0, 1]]])
     assert lens.holds(lens.project(points)).tolist() == [[True, False, False]]
@@ -38,7 +38,7 @@ def test_points_behind_the_camera_or_beyond_the_calibration_are_unseen():
 )
 def test_a_rectified_image_is_not_undistorted_again(topic, terms):
     info = camera_info(0, Camera(*SIZE, K, "plumb_bob", (-0.1, 0, 0, 0, 0)))
-    assert len(camera_of(info, rectified=is_rectified(topic)).distortion) == terms
+    assert len(read_camera(info, rectified=is_rectified(topic)).distortion) == terms
 
 
 @given(*[st.tuples(st.integers(1, 4000), st.integers(1, 4000))] * 2)
@@ -50,5 +50,5 @@ def test_resampling_maps_outer_edges_to_outer_edges(source, target):
 
 def test_a_fisheye_is_used_as_far_as_it_looks_forwards():
     wide = np.array([[22.0, 0, 32], [0, 22, 24], [0, 0, 1]])
-    covered = Lens.of(Camera(*SIZE, wide, "equidistant", (0,) * 4), SIZE).covered
+    covered = Lens.from_camera(Camera(*SIZE, wide, "equidistant", (0,) * 4), SIZE).covered
     assert (covered[24].all(), covered[0, 0]) == (True, False)

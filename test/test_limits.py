@@ -12,7 +12,7 @@ import pytest
 
 from samples import noise, pose, sample
 from terdnet_ros.errors import NoPoseError
-from terdnet_ros.mapping.transform_tree import MAX_DEPTH, MAX_FRAMES, TransformTree
+from terdnet_ros.inputs.tf import MAX_DEPTH, MAX_FRAMES, TransformTree
 
 _BYTES, _CPU_SECONDS = 2**30, 60
 REFUSED = """

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from samples import as_semi_planar, as_uyvy, noise, raw_image, room
 from terdnet_ros.errors import InputError
-from terdnet_ros.sources.messages import camera_info_beside, decode_depth, decode_image
-from terdnet_ros.sources.route_bag import compressed
+from terdnet_ros.inputs.messages import camera_info_beside, decode_depth, decode_image
+from terdnet_ros.inputs.writing import compressed
 
 RGB = noise(size=(6, 4))
 GREY = RGB[..., 0]

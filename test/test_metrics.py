@@ -9,7 +9,7 @@ def test_ignored_pixels_do_not_count_and_unseen_change_is_missed():
     mask, valid, truth, ignore = np.array(
         [[1, 1, 0, 0, 1], [1, 1, 0, 1, 1], [1, 0, 1, 0, 0], [0, 0, 0, 0, 1]]
     )
-    assert Counts.of(mask, valid, truth, ignore) == Counts(1, 1, 1, compared=3, total=4)
+    assert Counts.from_masks(mask, valid, truth, ignore) == Counts(1, 1, 1, compared=3, total=4)
 
 
 def test_f1_per_image_and_pooled():

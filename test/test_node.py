@@ -17,11 +17,11 @@ from samples import DEMO_BAG, at, f1, noise, pose, raw_image, room, with_carton
 from terdnet_ros.config import Config
 from terdnet_ros.evaluation.metrics import score
 from terdnet_ros.frames import Kind, Located, State, Status
-from terdnet_ros.image_files import read_rgb
+from terdnet_ros.images import read_rgb
+from terdnet_ros.inputs.messages import TF_TYPE, decode_image, read_stamp
+from terdnet_ros.inputs.writing import CAMERA_FRAME, IMAGE, transform
 from terdnet_ros.mapping.store import KeyframeStore
 from terdnet_ros.msg import Event, Result
-from terdnet_ros.sources.messages import TF_TYPE, decode_image, stamp_of
-from terdnet_ros.sources.route_bag import CAMERA_FRAME, IMAGE, transform
 
 RAW = "/camera/image_raw"
 RAW_TYPE = "sensor_msgs/msg/Image"
@@ -55,11 +55,11 @@ def test_two_laps_with_default_settings_give_the_masks_of_a_replay(terdnet, tmp_
     assert first_lap >= 0.4 * len(statuses)
     assert set(statuses[:first_lap]) == {Result.RECORDED}
     assert len(rig.heard["/scd/change_mask"]) == statuses.count(Result.COMPARED)
-    assert score([outcome.counts for outcome in revisited(outcomes)]).pooled_f1 > 60
+    assert score([outcome.counts for outcome in revisited(outcomes)]).pooled_f1 > 82
 
     some = ["--start", 34, "--end", 42, "--depth-topic", "none", "--out", tmp_path]
     assert terdnet("patrol", DEMO_BAG, *some)[0] == 0
-    live = {stamp_of(mask): decode_image(mask) for mask in rig.heard["/scd/change_mask"]}
+    live = {read_stamp(mask): decode_image(mask) for mask in rig.heard["/scd/change_mask"]}
     replayed = {int(path.stem): read_rgb(path) for path in (tmp_path / "masks").iterdir()}
     assert len(replayed) == 8
     assert any(mask.any() for mask in replayed.values())
@@ -83,7 +83,7 @@ def test_a_map_survives_a_kill_and_every_output_belongs_to_its_image():
     mask = rig.latest("change_mask", live)
     assert (mask.encoding, mask.header.frame_id) == ("mono8", CAMERA_FRAME)
     assert f1(decode_image(mask)[..., 0], truth) > 80
-    assert (result.keyframe_id, stamp_of(result), result.valid_fraction) == (1, at(7.5), 1)
+    assert (result.keyframe_id, read_stamp(result), result.valid_fraction) == (1, at(7.5), 1)
     assert result.regions[0].x == pytest.approx(250, abs=20)
     assert decode_image(rig.latest("overlay", live))[truth > 0, 0].mean() > 127
 
@@ -97,7 +97,7 @@ def test_a_fast_camera_gets_its_newest_frame_even_at_ctrl_c():
         image = room()[::2, ::2]
         for second in range(1, 31):
             rig.publish(RAW, raw_image(image, seconds=second))
-        rig.wait(lambda: any(stamp_of(result) == at(30) for result in rig.heard["/scd/result"]))
+        rig.wait(lambda: any(read_stamp(result) == at(30) for result in rig.heard["/scd/result"]))
         report = counters(rig)
         assert int(report["compared"]) + int(report["superseded"]) == int(report["received"])
         assert int(report["compared"]) < 30

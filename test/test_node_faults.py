@@ -13,9 +13,9 @@ from rig import isolate_dds, node_command, running
 from samples import ROOT, noise, pose, raw_image
 from stage import drive, lap, shot
 from terdnet_ros.config import Config
+from terdnet_ros.inputs.messages import TF_TYPE
+from terdnet_ros.inputs.writing import CAMERA_FRAME, transform
 from terdnet_ros.mapping.store import KeyframeStore
-from terdnet_ros.sources.messages import TF_TYPE
-from terdnet_ros.sources.route_bag import CAMERA_FRAME, transform
 from terdnet_ros.srv import LoadMap
 
 RAW = "/camera/image_raw"

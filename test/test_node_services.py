@@ -22,9 +22,8 @@ from samples import at, noise, pose, raw_image
 from stage import BOX, drive, lap, shot, write_bag
 from terdnet_ros.config import Config
 from terdnet_ros.evaluation.run_log import EVENT_STORE
-from terdnet_ros.msg import Event, Result
-from terdnet_ros.sources.messages import CAMERA_INFO_TYPE, TF_TYPE, decode_image, stamp_of
-from terdnet_ros.sources.route_bag import (
+from terdnet_ros.inputs.messages import CAMERA_INFO_TYPE, TF_TYPE, decode_image, read_stamp
+from terdnet_ros.inputs.writing import (
     CAMERA_FRAME,
     CAMERA_INFO,
     IMAGE,
@@ -32,6 +31,7 @@ from terdnet_ros.sources.route_bag import (
     camera_info,
     transform,
 )
+from terdnet_ros.msg import Event, Result
 from terdnet_ros.srv import Accept, Check, Ignore, ListEvents, LoadMap, Prune
 
 RAW = "/camera/image_raw"
@@ -47,7 +47,7 @@ def connect(rig):
     rig.connect({"/tf": TF_TYPE, CAMERA_INFO: CAMERA_INFO_TYPE, RAW: "sensor_msgs/msg/Image"})
 
 
-def image_of(rig, frame):
+def image_for(rig, frame):
     """Its pose and calibration are published; the image is returned."""
     rig.publish(CAMERA_INFO, camera_info(frame.stamp, frame.camera))
     rig.publish("/tf", transform(frame.stamp, "map", CAMERA_FRAME, frame.pose))
@@ -55,14 +55,14 @@ def image_of(rig, frame):
 
 
 def show(rig, frames):
-    return [rig.show(RAW, image_of(rig, frame)) for frame in frames]
+    return [rig.show(RAW, image_for(rig, frame)) for frame in frames]
 
 
 def check(rig, frames):
     answer = rig.ask("/scd/check", Check)
     for frame in frames:
         if not answer.done():
-            rig.publish(RAW, image_of(rig, frame))
+            rig.publish(RAW, image_for(rig, frame))
             rig.diagnostics()
     rig.wait(answer.done)
     return answer.result()
@@ -129,7 +129,7 @@ def test_a_paused_node_looks_only_when_asked_and_is_tuned_while_it_runs():
     furnished = [shot(0, second, [BOX]) for second in range(1, 20)]
     with running(node_command(model="terdnet-fast", mode="detect", paused=True)) as rig:
         connect(rig)
-        rig.publish(RAW, image_of(rig, furnished[0]))
+        rig.publish(RAW, image_for(rig, furnished[0]))
         assert (reported(rig)["skipped"], rig.heard["/scd/result"]) == ("1", [])
         answer = check(rig, furnished)
         assert (answer.success, answer.changed, answer.result.status) == (True, True, "compared")
@@ -155,8 +155,8 @@ def test_maps_are_switched_inspected_and_pruned_and_the_rate_is_capped():
         connect(rig)
         for index, frame in enumerate(lap(0)[:5]):
             send = rig.publish if index % 2 else rig.show
-            send(RAW, image_of(rig, frame))
-        assert [stamp_of(result) for result in rig.heard["/scd/result"]] == [at(0), at(1), at(2)]
+            send(RAW, image_for(rig, frame))
+        assert [read_stamp(result) for result in rig.heard["/scd/result"]] == [at(0), at(1), at(2)]
         assert "no map in" in rig.call("/scd/load_map", LoadMap, path="upstairs").message
         assert "2 remain" in rig.call("/scd/prune", Prune, keyframe_ids=[2]).message
         assert rig.call("/scd/prune", Prune, purge=True).message.startswith("Deleted 1 ")
@@ -180,7 +180,7 @@ def test_a_lifecycle_manager_runs_the_node_and_a_wrong_request_does_no_harm():
         assert set_parameter(rig, "mode", "map").successful
         assert change("CONFIGURE")
         connect(rig)
-        rig.publish(RAW, image_of(rig, shot(0, 1)))
+        rig.publish(RAW, image_for(rig, shot(0, 1)))
         assert (reported(rig)["skipped"], change("ACTIVATE")) == ("1", True)
         assert show(rig, [shot(0, 2)])[0].status == Result.RECORDED
         assert (change("DEACTIVATE"), change("CLEANUP")) == (True, True)
@@ -207,7 +207,7 @@ def test_two_cameras_keep_two_maps_and_follow_simulated_time():
         assert rig.show(RAW, raw_image(noise())).detail == "new keyframe"
         rig.wait(lambda: rig.heard["/rear/result"])
         assert rig.heard["/rear/result"][0].detail == "new keyframe"
-        assert stamp_of(next_message(rig, "/rear/change_points")) == at(42)
+        assert read_stamp(next_message(rig, "/rear/change_points")) == at(42)
         assert front.process.poll() is None
     assert sorted(path.name for path in Config().map_path.parent.iterdir()) == ["map", "map.rear"]
 
@@ -229,3 +229,12 @@ def test_the_replay_node_scores_what_the_node_publishes(tmp_path):
     assert (compared + dropped, len(list((tmp_path / "masks").iterdir()))) == (18, compared)
     assert 70 * compared / 18 < figures["masks"]["f1"] <= 100 * compared / 18
     assert (figures["event_count"], figures["events"]["recall"]) == (1, 100)
+
+
+def test_a_paused_node_notices_the_lap_between_two_checks_at_one_waypoint():
+    with running(node_command(paused=True)) as rig:
+        connect(rig)
+        assert check(rig, [shot(0, i / 10) for i in range(5)]).result.status == Result.RECORDED
+        rig.publish(RAW, image_for(rig, shot(5, 3)))
+        rig.diagnostics()
+        assert check(rig, [shot(0, 6 + i / 10) for i in range(5)]).result.status == Result.COMPARED

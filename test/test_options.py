@@ -4,10 +4,10 @@ import pytest
 import torch
 
 from terdnet_ros.errors import ModelError
-from terdnet_ros.models.normalisation import FeatureNorm
-from terdnet_ros.models.refiner import Refiner
+from terdnet_ros.models.fusion import FeatureNorm
 from terdnet_ros.models.spec import Architecture
 from terdnet_ros.models.terdnet import Decoder
+from terdnet_ros.models.upsampler import Refiner
 
 
 def test_kept_channels_keep_the_cosines_of_features_that_need_no_more():

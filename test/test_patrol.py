@@ -7,12 +7,14 @@ import numpy as np
 import pytest
 
 from samples import CAMERA, f1, frame, noise, pose, room, with_carton
-from terdnet_ros.alignment.view import View
+from stage import BOX, LENS, SIZE, drive, shot
 from terdnet_ros.config import Config
+from terdnet_ros.editing import open_editor
 from terdnet_ros.errors import MapError
-from terdnet_ros.frames import Status
-from terdnet_ros.mapping.chooser import KeyframeChooser
+from terdnet_ros.frames import Camera, Status
+from terdnet_ros.geometry.view import View
 from terdnet_ros.mapping.keyframe_map import KeyframeMap
+from terdnet_ros.mapping.retrieval import Retriever
 from terdnet_ros.patrol import Patrol
 
 
@@ -33,10 +35,29 @@ def test_a_black_frame_is_never_a_keyframe():
 
 
 def test_a_place_is_known_only_after_the_camera_has_left_it():
-    with Patrol(Config(mode="map")) as patrol:
-        patrol.process(frame())
-        assert not any(patrol.map.move_to(pose(x)) for x in (0, 0.8, 0, 2))
-        assert patrol.map.move_to(pose(0.1))[0].keyframe_id == 1
+    results = drive([shot(x, seconds) for seconds, x in enumerate((0, 0.8, 0, 2.6, 0.1))], "auto")
+    assert [result.status for result in results] == [*[Status.RECORDED] * 4, Status.COMPARED]
+
+
+def test_a_camera_that_was_not_heard_of_for_a_while_is_on_a_new_visit():
+    results = drive([shot(0, 0), shot(0, 1), shot(0, 60, [BOX])], "auto")
+    assert [bool(result.change) for result in results] == [False, False, True]
+
+
+def test_a_zoomed_view_from_a_known_pose_is_a_view_of_its_own():
+    wide, zoom = (
+        shot(0, 0, depth=False),
+        np.array([[4, 0, -3 * 159.5], [0, 4, -3 * 119.5], [0, 0, 1]]),
+    )
+    close = replace(
+        wide, image=cv2.warpAffine(wide.image, zoom[:2], SIZE), camera=Camera(*SIZE, zoom @ LENS.K)
+    )
+    drive([wide], "map")
+    assert "field of view" in drive([close])[0].detail
+    drive([close], "map")
+    with open_editor(Config()) as editor:
+        editor.prune([], None, None)
+    assert [result.match.keyframe_id for result in drive([close, wide])] == [2, 1]
 
 
 def test_auto_compares_a_known_place_and_keeps_its_keyframe(detector):
@@ -87,11 +108,16 @@ def test_a_map_in_odom_is_not_extended_by_a_later_run(caplog):
         assert "same spot" in caplog.text
 
 
-def test_sparse_keyframes_reach_each_other_but_not_across_a_break():
-    record(*(frame(x) for x in (0, 2.4, 4.8, 20, 40)))
-    with closing(KeyframeMap(Config(mode="detect"))) as keyframes:
-        assert [match.keyframe_id for match in keyframes.move_to(pose(1.1))] == [1, 2]
-        assert keyframes.move_to(pose(21.1)) == []
+@pytest.mark.parametrize("reopened", [False, True])
+@pytest.mark.parametrize(("period", "found"), [(0.2, [1, 2]), (6, [])], ids=["drive", "stops"])
+def test_the_keyframes_of_a_fast_drive_reach_each_other_but_stops_do_not(period, found, reopened):
+    with Patrol(Config(mode="map")) as patrol:
+        for index, x in enumerate((0, 2.4, 4.8, 20, 40)):
+            patrol.process(frame(x, seconds=period * index))
+        if reopened:
+            patrol.map.reload()
+        assert [match.keyframe_id for match in patrol.map.in_reach(pose(1.1), None, 1)] == found
+        assert patrol.map.in_reach(pose(21.1), None, 1) == []
 
 
 def looking(yaw, reported=None):
@@ -104,8 +130,8 @@ def looking(yaw, reported=None):
 
 def chosen_for(live):
     with closing(KeyframeMap(Config(mode="detect"))) as keyframes:
-        matches = keyframes.move_to(live.pose)
-        return KeyframeChooser(keyframes).choose(View.of_frame(live), matches).keyframe_id
+        retriever = Retriever(keyframes, Config())
+        return retriever.rank(View.from_frame(live), retriever.find(live))[0].keyframe_id
 
 
 @pytest.mark.parametrize("error", [-15, 0, 15])

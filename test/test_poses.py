@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 
 from samples import at, pose, poses, sample
 from terdnet_ros.errors import NoPoseError, PoseNotYetError
-from terdnet_ros.mapping.pose_index import PoseIndex, offsets
-from terdnet_ros.mapping.trajectory import Sample, Trajectory
-from terdnet_ros.mapping.transform_tree import TransformTree
+from terdnet_ros.geometry.poses import offsets
+from terdnet_ros.inputs.tf import Sample, Trajectory, TransformTree
+from terdnet_ros.mapping.keyframe_map import PoseIndex
 
 
 def trajectory(*samples):

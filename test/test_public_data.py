@@ -3,11 +3,11 @@
 import pytest
 
 from terdnet_ros.alignment.aligner import align
-from terdnet_ros.alignment.view import View
 from terdnet_ros.detection.quality import check_usable
 from terdnet_ros.errors import UnusableImageError
-from terdnet_ros.image_files import find_images, read_rgb
-from terdnet_ros.sources.datasets import labelled_sets
+from terdnet_ros.evaluation.datasets import labelled_sets
+from terdnet_ros.geometry.view import View
+from terdnet_ros.images import find_images, read_rgb
 
 
 def test_no_real_frame_is_refused_as_unusable(public_data):
@@ -33,4 +33,9 @@ def test_bags_without_a_route_say_what_they_lack(public_data, terdnet):
 
 def test_traffic_before_a_fixed_camera_is_not_taken_for_parallax(public_data):
     for pair in labelled_sets(public_data / "pairs" / "fixed")["sbi"]:
-        assert align(View.of(read_rgb(pair.t0)), View.of(read_rgb(pair.t1))).warp.slack is None
+        assert (
+            align(
+                View.from_image(read_rgb(pair.t0)), View.from_image(read_rgb(pair.t1))
+            ).warp.parallax_bound
+            is None
+        )

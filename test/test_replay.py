@@ -12,13 +12,13 @@ from scipy.spatial.transform import Rotation
 from samples import at, pose_message
 from stage import BOX, OTHER, UPRIGHT, Card, ColourEngine, drive, lap, shot, truth_of, write_bag
 from terdnet_ros.config import Config
-from terdnet_ros.evaluation.curve import Curve
+from terdnet_ros.evaluation.metrics import Curve
 from terdnet_ros.evaluation.report import _Plan
 from terdnet_ros.frames import Change
-from terdnet_ros.image_files import read_rgb, write_image
-from terdnet_ros.sources.bag import Bag
-from terdnet_ros.sources.messages import decode_image, stamp_of
-from terdnet_ros.sources.route_bag import TRUTH, RouteBag
+from terdnet_ros.images import read_rgb, write_image
+from terdnet_ros.inputs.bag import Bag
+from terdnet_ros.inputs.messages import decode_image, read_stamp
+from terdnet_ros.inputs.writing import TRUTH, RouteBag
 
 FRAMES = [*lap(1, [BOX]), shot(30, 110, [Card(30)])]
 
@@ -121,7 +121,7 @@ def test_the_outputs_come_as_a_bag_too(replay, tmp_path):
             "appeared",
         )
         np.testing.assert_equal(
-            decode_image(mask), read_rgb(out / "masks" / f"{stamp_of(mask)}.png")
+            decode_image(mask), read_rgb(out / "masks" / f"{read_stamp(mask)}.png")
         )
 
 

@@ -14,15 +14,18 @@ from rig import isolate_dds, node_command, running
 from samples import DEMO_BAG, frame, noise, room, with_carton
 from terdnet_ros.config import validated
 from terdnet_ros.errors import InputError
+from terdnet_ros.evaluation.robustness import Table, Trial
+from terdnet_ros.evaluation.robustness_cases import (
+    KINDS,
+    Case,
+    Perturbation,
+    RobustnessConfig,
+    load_cases,
+)
 from terdnet_ros.frames import Change, Result, Status
-from terdnet_ros.image_files import write_image
-from terdnet_ros.robustness.cases import Case, load_cases
-from terdnet_ros.robustness.perturbation import KINDS, Perturbation
-from terdnet_ros.robustness.settings import RobustnessConfig
-from terdnet_ros.robustness.table import Table
-from terdnet_ros.robustness.trial import Trial
+from terdnet_ros.images import write_image
+from terdnet_ros.inputs.writing import RouteBag
 from terdnet_ros.ros.robustness_node import NAMESPACE, subject_nodes
-from terdnet_ros.sources.route_bag import RouteBag
 
 
 def rows_in(folder):

@@ -12,9 +12,9 @@ from sensor_msgs.msg import Image
 from std_msgs.msg import Header
 
 from samples import ROOT, noise
+from terdnet_ros.inputs.messages import decode_image
 from terdnet_ros.ros import images
 from terdnet_ros.ros.middleware import has_own_transports, loss_cure, profile_variable
-from terdnet_ros.sources.messages import decode_image
 
 HEADER = Header(frame_id="eye")
 HEADER.stamp.sec, HEADER.stamp.nanosec = 7, 5
@@ -86,9 +86,16 @@ def test_the_package_works_with_the_empty_init_that_lyrical_installs(tmp_path):
     shutil.copytree(ROOT / "terdnet_ros", tmp_path / "terdnet_ros", ignore=skipped)
     (tmp_path / "terdnet_ros" / "__init__.py").touch()
     code = (
-        "import terdnet_ros.training.supply, terdnet_ros.checkup.versions as v;"
+        "import terdnet_ros.training.supply, terdnet_ros.doctor as v;"
         "print(v.__file__, v.__version__)"
     )
     file, version = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert Path(file).is_relative_to(tmp_path)
     assert f"<version>{version}</version>" in (ROOT / "package.xml").read_text()
+
+
+def test_the_node_imports_nothing_that_only_training_or_simulation_needs():
+    code = "import sys, terdnet_ros.ros.node; print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+    unwanted = {f"terdnet_ros.{name}" for name in ("training", "simulation", "evaluation")}
+    assert loaded.isdisjoint({"torch", "mujoco", "matplotlib", *unwanted})

@@ -45,7 +45,7 @@ def test_names_stay_text_in_the_map_and_the_report_and_no_socket_is_opened(terdn
     drive(lap(0)[:2], "map", appearance=name)
     assert f"appearance '{name}': 2 keyframes" in terdnet("map", "info")[1]
     bag = write_bag(tmp_path / "bag", lap(1, [BOX])[:2]).rename(tmp_path / name)
-    hub.weights_of("dinov2-s")
+    hub.fetch_weights("dinov2-s")
     arguments = ["patrol", bag, "--model", "terdnet-fast", "--out", tmp_path / "run"]
     subprocess.run([sys.executable, "-c", WITHOUT_SOCKETS, *arguments], check=True)
     page = (tmp_path / "run" / "report.html").read_text()
@@ -60,7 +60,7 @@ def test_a_download_is_asked_for_by_commit_and_refused_if_its_hash_differs(monke
     )
     for encoder in ENCODERS:
         with pytest.raises(ModelError, match=r"SHA-256 differs|No hash is pinned"):
-            hub.weights_of(encoder)
+            hub.fetch_weights(encoder)
     assert {len(commit) for commit in asked} == {40}
 
 

@@ -11,14 +11,13 @@ from hypothesis import strategies as st
 
 from samples import renders
 from terdnet_ros.alignment.aligner import align
-from terdnet_ros.alignment.lens import Lens
-from terdnet_ros.alignment.view import View
-from terdnet_ros.mapping.pose_index import offsets
-from terdnet_ros.simulation.loop import Loop
+from terdnet_ros.geometry.camera import Lens
+from terdnet_ros.geometry.poses import offsets
+from terdnet_ros.geometry.view import View
+from terdnet_ros.inputs.bag import Bag
+from terdnet_ros.inputs.writing import IMAGE, MOUNT, PEOPLE, TRUTH
 from terdnet_ros.simulation.plan import RoutePlan
-from terdnet_ros.simulation.site import Site
-from terdnet_ros.sources.bag import Bag
-from terdnet_ros.sources.route_bag import IMAGE, MOUNT, PEOPLE, TRUTH
+from terdnet_ros.simulation.site import Loop, Site
 
 
 def route(**plan):
@@ -65,7 +64,7 @@ def test_true_masks_lie_where_the_objects_are(lens):
         assert not simulated.shot(0).changed.any()
         for index in range(0, simulated.frames_per_lap, 4):
             shot = simulated.shot(simulated.frames_per_lap + index)
-            optics = Lens.of(shot.frame.camera, (640, 480))
+            optics = Lens.from_camera(shot.frame.camera, (640, 480))
             pixels = optics.project(np.linalg.solve(shot.true_pose, centres.T).T[None, :, :3])
             hits += [shot.changed[y, x] > 0 for x, y in pixels[optics.holds(pixels)].astype(int)]
     assert len(hits) > 3
@@ -83,9 +82,9 @@ def test_alignment_holds_without_depth(plan):
     with route(**plan, **errors) as simulated:
         shots = [simulated.shot(20 + lap * simulated.frames_per_lap) for lap in (0, 1)]
     first, second = (shot.frame for shot in shots)
-    views = [View.of(frame.image, frame.camera, frame.pose) for frame in (first, second)]
+    views = [View.from_image(frame.image, frame.camera, frame.pose) for frame in (first, second)]
     lookup = align(*views).warp.to_live.resized((640, 480), (640, 480))
-    lens = Lens.of(first.camera, (640, 480))
+    lens = Lens.from_camera(first.camera, (640, 480))
     motion = np.linalg.solve(shots[1].true_pose, shots[0].true_pose)
     truth = lens.project((lens.rays * first.depth[..., None]) @ motion[:3, :3].T + motion[:3, 3])
     scored = lens.holds(truth) & (cv2.Canny(first.image, 50, 100) > 0)

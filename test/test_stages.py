@@ -1,6 +1,6 @@
 import time
 
-from terdnet_ros.stages import stage, timed
+from terdnet_ros.timing import stage, timed
 
 
 def test_a_stage_within_another_is_counted_once(monkeypatch):

@@ -8,8 +8,8 @@ from scipy.spatial.transform import Rotation
 
 from samples import at, sample
 from terdnet_ros.errors import NoPoseError
-from terdnet_ros.mapping.trajectory import pose_matrix
-from terdnet_ros.mapping.transform_tree import TransformTree
+from terdnet_ros.geometry.poses import pose_matrix
+from terdnet_ros.inputs.tf import TransformTree
 
 
 def planar(x=0.0, y=0.0, yaw=0.0):

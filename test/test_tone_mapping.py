@@ -5,7 +5,7 @@ import pytest
 from samples import as_thermal, room
 from terdnet_ros.detection.quality import check_usable
 from terdnet_ros.errors import UnusableImageError
-from terdnet_ros.tone_mapping import to_8_bits
+from terdnet_ros.images import to_8_bits
 
 GREY = cv2.cvtColor(room(), cv2.COLOR_RGB2GRAY)
 

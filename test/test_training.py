@@ -6,18 +6,17 @@ import yaml
 from safetensors.torch import load_file
 
 from samples import ROOT, renders
-from terdnet_ros.config import validated
+from terdnet_ros.config import read_settings, validated
 from terdnet_ros.errors import InputError
-from terdnet_ros.models.architecture import Architecture
-from terdnet_ros.models.weights_file import read_spec, shipped_weights
-from terdnet_ros.settings_file import read_settings
+from terdnet_ros.models.catalogue import read_spec, shipped_weights
+from terdnet_ros.models.spec import Architecture
+from terdnet_ros.training.distributed import ProcessGroup
 from terdnet_ros.training.material import Material
 from terdnet_ros.training.optimiser import orthogonalised
 from terdnet_ros.training.places import IGNORE
 from terdnet_ros.training.recipe import Recipe
 from terdnet_ros.training.scenes import Scene
 from terdnet_ros.training.supply import SceneSupply
-from terdnet_ros.training.team import Team
 from terdnet_ros.training.trainer import Trainer
 
 CHECKPOINT_STEPS = Recipe().checkpoint_steps
@@ -53,7 +52,7 @@ TOY = Recipe(
 
 
 def train(data, folder, progress=lambda steps, _: steps):
-    trainer = Trainer(TOY, folder / "work", Team(torch.device("cpu")))
+    trainer = Trainer(TOY, folder / "work", ProcessGroup(torch.device("cpu")))
     trainer.run(Material(data, TOY), folder / "toy.safetensors", progress)
     return load_file(folder / "toy.safetensors")
 

@@ -44,6 +44,7 @@ def arguments(folder, name, data=None, **changes):
 @pytest.mark.parametrize("made_up", [False, True])
 def test_two_processes_learn_what_one_does(tmp_path, terdnet, data, made_up):
     own = {"data": data, "scenes": 20, "validation_scenes": 2, "steps": 8} if made_up else {}
+    own["settled_share"] = 1  # On a CPU, batch norms that learn would see one process's share.
     assert terdnet(*arguments(tmp_path, "one", **own))[0] == 0
     assert terdnet(*arguments(tmp_path, "other", seed=1, **own))[0] == 0
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--no-python"]

@@ -10,24 +10,22 @@ from safetensors.torch import load_file
 import trees
 from samples import ROOT, noise
 from stage import BOX, lap
-from terdnet_ros.config import Config, ModelConfig, validated
+from terdnet_ros.config import Config, ModelConfig, read_settings, validated
 from terdnet_ros.errors import InputError
-from terdnet_ros.models.building import build, learnt_tensors
+from terdnet_ros.evaluation.datasets import labelled_sets
 from terdnet_ros.models.catalogue import names, spec_named
-from terdnet_ros.models.weights import load_model, save_weights
+from terdnet_ros.models.weights import build, learnt_tensors, load_model, save_weights
 from terdnet_ros.patrol import Patrol
 from terdnet_ros.runtime.export import export
 from terdnet_ros.runtime.loading import load_engine
-from terdnet_ros.settings_file import read_settings
-from terdnet_ros.sources.datasets import labelled_sets
+from terdnet_ros.training.ablation import TABLES
+from terdnet_ros.training.distributed import ProcessGroup
 from terdnet_ros.training.optimiser import Optimiser
 from terdnet_ros.training.recipe import Recipe
-from terdnet_ros.training.tables import TABLES
-from terdnet_ros.training.team import Team
 from terdnet_ros.training.trainer import Trainer
 
 NARROW = {"projected": 2, "fused": 8, "hidden": 4, "upsampler": (8, 4, 4, 4), "tuning_size": 2}
-ALONE = Team(torch.device("cpu"))
+ALONE = ProcessGroup(torch.device("cpu"))
 
 
 def toy(name, **changes):

@@ -5,12 +5,11 @@ from safetensors.torch import load_file, save_file
 
 from samples import ROOT, noise
 from terdnet_ros.errors import ModelError
-from terdnet_ros.frames import size_of
-from terdnet_ros.models.architecture import Architecture
-from terdnet_ros.models.spec import ModelSpec
+from terdnet_ros.frames import image_size
+from terdnet_ros.models.catalogue import FORMAT_VERSION, shipped_weights
+from terdnet_ros.models.spec import Architecture, ModelSpec
 from terdnet_ros.models.terdnet import Decoder
 from terdnet_ros.models.weights import load_model, save_weights
-from terdnet_ros.models.weights_file import FORMAT_VERSION, shipped_weights
 from terdnet_ros.runtime.torch_engine import TorchEngine
 
 NARROW = Architecture(projected=2, fused=4, hidden=2, upsampler=(4, 3, 2, 2))
@@ -40,10 +39,10 @@ def test_a_file_of_each_format_gives_the_scores_that_it_gave_then(version, worki
         np.load(folder / "scores.npy"),
     )
     engine = TorchEngine(model, torch.device("cpu"), torch.float32)
-    scores = engine.compare(*(engine.encode(noise(seed, size_of(expected))) for seed in (0, 1)))
+    scores = engine.compare(*(engine.encode(noise(seed, image_size(expected))) for seed in (0, 1)))
     np.testing.assert_allclose(scores, expected, atol=1e-3)
     assert (engine.spec.threshold, engine.spec.outline) == (0.6, 1)
-    assert size_of(engine.shrink(noise(0, (640, 480)))) == working
+    assert image_size(engine.shrink(noise(0, (640, 480)))) == working
 
 
 def test_a_model_without_trained_weights_refuses():

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from terdnet_ros.image_files import write_image
+from terdnet_ros.images import write_image
 
 
 def block(size=(64, 32), share=0.25):

@@ -15,10 +15,10 @@ from samples import at
 from terdnet_ros.config import Config
 from terdnet_ros.detection.detector import Detector
 from terdnet_ros.frames import Frame
+from terdnet_ros.inputs.messages import decode_image
+from terdnet_ros.inputs.recording import open_recording
+from terdnet_ros.inputs.writing import RouteBag
 from terdnet_ros.patrol import Patrol
-from terdnet_ros.sources.messages import decode_image
-from terdnet_ros.sources.recording import open_recording
-from terdnet_ros.sources.route_bag import RouteBag
 
 _PAUSE = 0.05  # Seconds between an image and the messages around it.
 

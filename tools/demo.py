@@ -14,16 +14,16 @@ import typer
 from sensor_msgs.msg import Image
 
 from rig import Rig, isolate_dds, node_command, running
-from terdnet_ros.cli.output import progress
+from terdnet_ros.cli.options import progress
 from terdnet_ros.config import ModelConfig
 from terdnet_ros.evaluation.metrics import Counts, score
 from terdnet_ros.frames import Array, Status
-from terdnet_ros.image_files import write_image
+from terdnet_ros.images import write_image
+from terdnet_ros.inputs.bag import Bag
+from terdnet_ros.inputs.messages import decode_image, read_stamp
+from terdnet_ros.inputs.writing import CAMERA_INFO, IMAGE, TRUTH
 from terdnet_ros.msg import Event
 from terdnet_ros.runtime.loading import load_engine
-from terdnet_ros.sources.bag import Bag
-from terdnet_ros.sources.messages import decode_image, stamp_of
-from terdnet_ros.sources.route_bag import CAMERA_INFO, IMAGE, TRUTH
 
 DEMO_BAG = Path(__file__).parent.parent / "demo" / "two_laps"
 _PANEL = (400, 300)
@@ -41,19 +41,19 @@ def replay(rig: Rig, path: Path) -> Iterator[Outcome]:
     """Each image waits for the last one's result, so a slow machine gets the same score."""
     with Bag(path) as bag:
         rig.connect({name: bag.types[name] for name in ("/tf_static", "/tf", CAMERA_INFO, IMAGE)})
-        truths = {stamp_of(mask): mask for _, _, mask in bag.messages([TRUTH])}
+        truths = {read_stamp(mask): mask for _, _, mask in bag.messages([TRUTH])}
         rig.publish("/tf_static", bag.first("/tf_static"))
         for topic, _, message in bag.messages(["/tf", CAMERA_INFO, IMAGE]):
             if topic != IMAGE:
                 rig.publish(topic, message)
                 continue
             result = rig.show(IMAGE, message)
-            truth = decode_image(truths[stamp_of(message)])[..., 0]
+            truth = decode_image(truths[read_stamp(message)])[..., 0]
             mask, valid = (
                 decode_image(output)[..., 0] if output else np.zeros_like(truth)
                 for output in (rig.latest(name, message) for name in ("change_mask", "valid_mask"))
             )
-            yield Outcome(message, result, Counts.of(mask, valid, truth))
+            yield Outcome(message, result, Counts.from_masks(mask, valid, truth))
 
 
 def revisited(outcomes: list[Outcome]) -> list[Outcome]:
@@ -67,7 +67,7 @@ def picture(rig: Rig, outcomes: list[Outcome]) -> Array:
     for part in np.array_split(np.array(outcomes), _ROWS):
         shown = max(part, key=lambda outcome: outcome.counts.hits + outcome.counts.misses).image
         before, mask = (
-            next(m for m in rig.heard[f"/scd/{output}"] if stamp_of(m) == stamp_of(shown))
+            next(m for m in rig.heard[f"/scd/{output}"] if read_stamp(m) == read_stamp(shown))
             for output in ("keyframe", "change_mask")
         )
         panels = {"before": before, "after": shown, "/scd/change_mask": mask}

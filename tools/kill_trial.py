@@ -17,13 +17,13 @@ import numpy as np
 import typer
 
 from terdnet_ros.config import Config
+from terdnet_ros.editing import open_editor
 from terdnet_ros.events.store import EventStore, Snapshot
 from terdnet_ros.events.track import Track
 from terdnet_ros.frames import Camera, Event, Frame, Kind, Located, Region, State
 from terdnet_ros.mapping.store import KeyframeStore
 from terdnet_ros.mapping.zones import Zones
 from terdnet_ros.patrol import Patrol
-from terdnet_ros.upkeep import operations
 
 _IMAGE = np.random.default_rng(0).integers(256, size=(48, 64, 3), dtype=np.uint8)
 _CAMERA = Camera(64, 48, np.array([[60.0, 0, 32], [0, 60, 24], [0, 0, 1]]))
@@ -87,15 +87,16 @@ def _work(config: Config, start: int, say: Say) -> None:
             event_id = patrol.events.add(_track()).event.id
             say("raised", event_id)
             patrol.events.add_snapshot(event_id, Snapshot(1, _frame(0), _IMAGE, _IMAGE[..., 0] * 0))
-        say("accepting", event_id)
-        operations.accept(config, event_id)
-        say("accepted", event_id)
-        assert match
-        say("pruning", match.keyframe_id)
-        operations.prune(config, [match.keyframe_id], None, None)
-        say("pruned", match.keyframe_id)
-        say("purging", 0)
-        operations.purge(config)
+        with open_editor(config) as editor:
+            say("accepting", event_id)
+            editor.accept(event_id)
+            say("accepted", event_id)
+            assert match
+            say("pruning", match.keyframe_id)
+            editor.prune([match.keyframe_id], None, None)
+            say("pruned", match.keyframe_id)
+            say("purging", 0)
+            editor.purge()
 
 
 def _check(config: Config, ledger: Ledger) -> None:

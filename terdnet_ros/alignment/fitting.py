@@ -8,16 +8,10 @@ import cv2
 import numpy as np
 
 from terdnet_ros.alignment.matching import Matches
-from terdnet_ros.alignment.motion import Motion
-from terdnet_ros.alignment.view import View
-from terdnet_ros.frames import Array, sampled
-
-_MIN_MATCHES = 8
-# In pixels. A tight fit locks on to one plane. A loose one spreads the parallax over the image.
-_TIGHT, _LOOSE = 0.75, 3.0
-_MAX_AREA_RATIO = 3.0
-_TRIALS = 300
-_MIN_STILL = 0.5  # Share of the matches that epipolar geometry must explain.
+from terdnet_ros.alignment.tuning import TUNING
+from terdnet_ros.frames import Array, remap_image
+from terdnet_ros.geometry.view import View
+from terdnet_ros.geometry.warp import Motion
 
 Fit = TypeVar("Fit")
 Fitter = Callable[[Matches, View, View], Fit | None]
@@ -39,30 +33,32 @@ def _none_if_degenerate(fit: Fitter[Fit]) -> Fitter[Fit]:
 @_none_if_degenerate
 def fit_planes(matches: Matches, keyframe: View, live: View) -> list[Motion] | None:
     """Homographies, the simplest first."""
-    if len(matches) < _MIN_MATCHES:
+    if len(matches) < TUNING.min_matches:
         return None
     source, target = _pixels(matches.keyframe, keyframe), _pixels(matches.live, live)
     similarity, inliers = cv2.estimateAffinePartial2D(source, target, ransacReprojThreshold=2.0)
     fits = [] if similarity is None else [(np.vstack([similarity, [0, 0, 1]]), inliers)]
     fits += [
-        cv2.findHomography(source, target, cv2.USAC_DEFAULT, limit, maxIters=_TRIALS)
-        for limit in (_LOOSE, _TIGHT)
+        cv2.findHomography(source, target, cv2.USAC_DEFAULT, limit, maxIters=TUNING.ransac_trials)
+        for limit in (TUNING.loose_px, TUNING.tight_px)
     ]
-    supported = (fit for fit, inliers in fits if fit is not None and inliers.sum() >= _MIN_MATCHES)
-    motions = (Motion.of_pixels(fit, keyframe, live) for fit in supported)
+    supported = (
+        fit for fit, inliers in fits if fit is not None and inliers.sum() >= TUNING.min_matches
+    )
+    motions = (Motion.from_homography(fit, keyframe, live) for fit in supported)
     return [motion for motion in motions if _is_plausible(motion.plane, keyframe)]
 
 
 @_none_if_degenerate
 def fit_rigid(matches: Matches, keyframe: View, live: View) -> Motion | None:
     """The true motion of the camera, from the depth of either view."""
-    if keyframe.nearness is None:
+    if keyframe.inverse_depth is None:
         back = fit_rigid(Matches(matches.live, matches.keyframe), live, keyframe)
         return back and back.inverse()
-    if len(matches) < _MIN_MATCHES:
+    if len(matches) < TUNING.min_matches:
         return None
     pixels = keyframe.lens.project(matches.keyframe)[None]
-    points = matches.keyframe / sampled(keyframe.nearness, pixels, cv2.INTER_NEAREST).T
+    points = matches.keyframe / remap_image(keyframe.inverse_depth, pixels, cv2.INTER_NEAREST).T
     found, turn, step, inliers = cv2.solvePnPRansac(
         points.astype(float),
         _pixels(matches.live, live),
@@ -71,30 +67,34 @@ def fit_rigid(matches: Matches, keyframe: View, live: View) -> Motion | None:
         reprojectionError=1.0,
         flags=cv2.SOLVEPNP_SQPNP,
     )
-    if not found or len(inliers) < _MIN_MATCHES:
+    if not found or len(inliers) < TUNING.min_matches:
         return None
     return Motion(cv2.Rodrigues(turn)[0], step[:, 0])
 
 
 @_none_if_degenerate
 def fit_epipolar(matches: Matches, keyframe: View, live: View) -> tuple[Motion, Array] | None:
-    """A mean plane and an epipole, and the nearness of each match that a still scene explains.
+    """A mean plane and an epipole, and the inverse depth of each match that a still scene explains.
 
-    The epipole is scaled so that nearness is parallax in pixels, for a typical ray.
+    The epipole is scaled so that inverse depth is parallax in pixels, for a typical ray.
     """
-    if len(matches) < 2 * _MIN_MATCHES:
+    if len(matches) < 2 * TUNING.min_matches:
         return None
     source, target = _pixels(matches.keyframe, keyframe), _pixels(matches.live, live)
     fundamental, inliers = cv2.findFundamentalMat(
-        source, target, cv2.USAC_ACCURATE, 0.5, 0.999, _TRIALS
+        source, target, cv2.USAC_ACCURATE, 0.5, 0.999, TUNING.ransac_trials
     )
-    if fundamental is None or inliers.sum() < max(2 * _MIN_MATCHES, _MIN_STILL * len(matches)):
+    if fundamental is None or inliers.sum() < max(
+        2 * TUNING.min_matches, TUNING.min_epipolar_share * len(matches)
+    ):
         return None
     still = matches[inliers[:, 0] > 0]
     essential = live.lens.K.T @ fundamental @ keyframe.lens.K
     epipole = np.linalg.svd(essential)[0][:, 2]
     plane = np.cross(epipole, essential.T).T
-    tilt = np.linalg.lstsq(still.keyframe, _nearness(still, Motion(plane, epipole)), rcond=None)[0]
+    tilt = np.linalg.lstsq(
+        still.keyframe, _inverse_depth(still, Motion(plane, epipole)), rcond=None
+    )[0]
     plane += np.outer(epipole, tilt)
     plane /= np.median(still.keyframe @ plane[2])
     rays = live.lens.rays[::8, ::8]
@@ -102,13 +102,13 @@ def fit_epipolar(matches: Matches, keyframe: View, live: View) -> tuple[Motion, 
     if not _is_plausible(plane, keyframe):
         return None
     motion = Motion(plane, epipole)
-    return motion, _nearness(still, motion)
+    return motion, _inverse_depth(still, motion)
 
 
-def _nearness(matches: Matches, motion: Motion) -> Array:
+def _inverse_depth(matches: Matches, motion: Motion) -> Array:
     towards = np.cross(matches.live, motion.epipole)
     off_plane: Array = np.cross(matches.live, matches.keyframe @ motion.plane.T)
-    # The floor keeps a match beside the epipole, which says nothing of nearness, near zero.
+    # The floor keeps a match beside the epipole, which says nothing of inverse depth, near zero.
     lengths = np.square(towards).sum(axis=1)
     return -(off_plane * towards).sum(axis=1) / np.maximum(lengths, 1e-3 * lengths.mean())
 
@@ -126,4 +126,6 @@ def _is_plausible(plane: Array, keyframe: View) -> bool:
     rays = keyframe.lens.rays[::8, ::8].reshape(-1, 3)
     growth = np.linalg.norm(rays, axis=1) / np.linalg.norm(rays @ plane.T, axis=1)
     area_ratios = cv2.determinant(plane) * growth**3
-    return bool(np.all((area_ratios > 1 / _MAX_AREA_RATIO) & (area_ratios < _MAX_AREA_RATIO)))
+    return bool(
+        np.all((area_ratios > 1 / TUNING.max_area_ratio) & (area_ratios < TUNING.max_area_ratio))
+    )

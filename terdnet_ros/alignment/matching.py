@@ -1,19 +1,77 @@
-"""Points that two views share."""
+"""Points that two views share, from block matching or from keypoints."""
 
 from dataclasses import dataclass
 
 import cv2
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
-from terdnet_ros.alignment.blocks import search
-from terdnet_ros.alignment.motion import Motion
-from terdnet_ros.alignment.texture import Texture
-from terdnet_ros.alignment.view import View
-from terdnet_ros.alignment.warp import Lookup
-from terdnet_ros.frames import Array, sampled
+from terdnet_ros.alignment.tuning import TUNING
+from terdnet_ros.frames import Array, remap_image
+from terdnet_ros.geometry.view import Orientations, View
+from terdnet_ros.geometry.warp import Motion, RemapGrid
 
-_KEYPOINTS = 800
-_KEYPOINT_RATIO = 0.8
+# A block is 3 x 3 tiles, and a tile 3 x 3 cells. Neighbouring blocks share tiles and their work.
+_TILE = 3
+_BLOCK = _TILE * _TILE
+_FIRST = _BLOCK // 2 - 1  # The first block's centre. Blocks may overhang the border by a cell.
+_PEAK = np.arange(-2, 3)  # Cells around the best place that are no rivals to it.
+
+
+def search(reference: Array, other: Array, reach: int) -> tuple[Array, Array]:
+    """The centres of the blocks that have one clear best place, and those places, in cells."""
+    rows, columns = other.shape[:2]
+    centres = np.s_[_FIRST : rows - _FIRST : _TILE, _FIRST : columns - _FIRST : _TILE]
+    lengths, side = _lengths(reference)[centres], 2 * reach + 1
+    # Zero beyond the border, where no block may be centred.
+    weights = np.pad(1 / (_lengths(other) + TUNING.min_block_norm / 2), reach)
+    scores = _products(reference, other, reach, *lengths.shape)
+    scores *= sliding_window_view(weights, (side, side))[centres]
+
+    scores, block = scores.reshape(-1, side, side), np.arange(lengths.size)
+    y, x = np.divmod(scores.reshape(lengths.size, -1).argmax(axis=1), side)
+    best = scores[block, y, x]
+    near_y, near_x = ((peak[:, None] + _PEAK).clip(0, side - 1) for peak in (y, x))
+    scores[block[:, None, None], near_y[:, :, None], near_x[:, None]] = 0
+    is_clear = (scores.max(axis=(1, 2)) < TUNING.block_ratio * best) & (
+        best > TUNING.min_block_cosine * lengths.ravel()
+    )
+    chosen = is_clear & (lengths.ravel() > TUNING.min_block_norm)
+    own = _FIRST + _TILE * np.column_stack(np.divmod(block, lengths.shape[1])[::-1])
+    found = own + np.column_stack([x, y]) - reach
+    return own[chosen].astype(np.float32), found[chosen].astype(np.float32)
+
+
+def _lengths(orientations: Array) -> Array:
+    """Of the block around each cell."""
+    squares = cv2.transform(np.square(orientations), np.ones((1, 4)))
+    sums = cv2.boxFilter(squares, -1, (_BLOCK, _BLOCK), None, (-1, -1), False, cv2.BORDER_CONSTANT)
+    return np.sqrt(sums.clip(0))
+
+
+def _products(reference: Array, other: Array, reach: int, down: int, across: int) -> Array:
+    """(down, across, dy, dx): each block's dot product with `other` at each shift."""
+    down, across, side = down + _TILE - 1, across + _TILE - 1, 2 * reach + 1
+    tiles = _tiles(reference, 0)[::_TILE, ::_TILE][:down, :across].reshape(down, across, -1)
+    candidates = _tiles(other, reach).transpose(2, 3, 4, 1, 0)
+    height = candidates.shape[-1]
+    # A column of tiles meets all of each column in its reach: one matrix product, and no cropping.
+    bands = sliding_window_view(candidates.reshape(tiles.shape[-1], -1), side * height, axis=1)
+    products = tiles.swapaxes(0, 1) @ bands[:, :: _TILE * height][:, :across].swapaxes(0, 1)
+    windows = sliding_window_view(products.reshape(across, down, side, height), side, axis=3)
+    by_tile = windows[:, :, :, ::_TILE].diagonal(axis1=1, axis2=3).transpose(3, 0, 2, 1)
+    by_row = by_tile[:-2] + by_tile[1:-1]
+    by_row += by_tile[2:]
+    by_block = by_row[:, :-2] + by_row[:, 1:-1]
+    by_block += by_row[:, 2:]
+    return by_block
+
+
+def _tiles(orientations: Array, reach: int) -> Array:
+    """(H, W, channel, row, column): the tile that starts at each cell, without copying it."""
+    before, after = reach + 1, reach + _TILE
+    padded = cv2.copyMakeBorder(orientations, before, after, before, after, cv2.BORDER_CONSTANT)
+    return sliding_window_view(sliding_window_view(padded, _TILE, axis=0), _TILE, axis=1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,19 +96,19 @@ class Matches:
 
 
 def match_blocks(
-    keyframe: View, live: View, guess: Lookup, texture: Texture, reach: int
+    keyframe: View, live: View, guess: RemapGrid, orientations: Orientations, reach: int
 ) -> Matches:
     """Find blocks of the keyframe within `reach` pixels of where the guess puts them.
 
-    `texture` is the live image's under that guess. Blocks of edge directions match from day to
+    `orientations` is the live image's under that guess. Blocks of edge directions match from day to
     night and on bare walls, where keypoints do not.
     """
-    own, found = search(keyframe.texture.coarse, texture.coarse, reach // 2)
+    own, found = search(keyframe.orientations.coarse, orientations.coarse, reach // 2)
     if len(own):
         own = 2 * own + 0.5
-        found = _refined(keyframe.texture.fine, texture.fine, own, 2 * found + 0.5)
+        found = _refined(keyframe.orientations.fine, orientations.fine, own, 2 * found + 0.5)
         inside = keyframe.lens.holds(found[None])[0]
-        own, found = own[inside], sampled(guess.places, found[None])[0, inside]
+        own, found = own[inside], remap_image(guess.coordinates, found[None])[0, inside]
     return Matches(keyframe.lens.unproject(own), live.lens.unproject(found))
 
 
@@ -64,7 +122,7 @@ def match_keypoints(keyframe: View, live: View) -> Matches:
         pairs = {
             a.trainIdx: a.queryIdx
             for a, b in neighbours
-            if a.distance < _KEYPOINT_RATIO * b.distance
+            if a.distance < TUNING.keypoint_ratio * b.distance
         }
     return Matches(
         keyframe.lens.unproject(own[list(pairs)]), live.lens.unproject(other[list(pairs.values())])
@@ -82,7 +140,7 @@ def _refined(reference: Array, other: Array, own: Array, found: Array) -> Array:
 
 def _keypoints(view: View) -> tuple[Array, Array]:
     grey = cv2.createCLAHE(2.0, (4, 4)).apply(view.grey)
-    sift = cv2.SIFT.create(_KEYPOINTS, contrastThreshold=0.02)
+    sift = cv2.SIFT.create(TUNING.keypoints, contrastThreshold=0.02)
     keypoints, descriptors = sift.detectAndCompute(grey, None)
     if descriptors is None:
         descriptors = np.empty((0, 128), np.float32)

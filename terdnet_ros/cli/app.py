@@ -4,20 +4,8 @@ import logging
 
 import typer
 
-from terdnet_ros.cli import (
-    adapt,
-    bags,
-    detect,
-    doctor,
-    evaluate,
-    models,
-    robustness,
-    simulate,
-    speed,
-    training,
-    upkeep,
-)
-from terdnet_ros.cli.output import STDERR
+from terdnet_ros.cli import evaluate, maps, models, patrol
+from terdnet_ros.cli.options import STDERR
 
 app = typer.Typer(
     help="Find what has changed between two visits to a place.",
@@ -25,23 +13,23 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-app.command()(detect.detect)
-app.command()(bags.patrol)
-app.command()(doctor.doctor)
-app.command()(training.train)
-app.command()(training.ablate)
+app.command()(patrol.detect)
+app.command()(patrol.patrol)
+app.command()(patrol.doctor)
+app.command()(models.train)
+app.command()(models.ablate)
 app.command()(models.models)
 app.command("import")(models.import_checkpoint)
-app.command()(adapt.adapt)
+app.command()(models.adapt)
 app.command("eval")(evaluate.evaluate)
-app.command()(speed.bench)
-app.command()(speed.export)
-app.command()(robustness.robustness)
-app.command()(simulate.simulate)
+app.command()(evaluate.bench)
+app.command()(models.export)
+app.command()(evaluate.robustness)
+app.command()(evaluate.simulate)
 
 map_app = typer.Typer(help="Build, inspect and edit keyframe maps.", no_args_is_help=True)
-map_app.command()(bags.build)
-for command in (upkeep.info, upkeep.accept, upkeep.ignore, upkeep.prune, upkeep.undo):
+map_app.command()(patrol.build)
+for command in (maps.info, maps.accept, maps.ignore, maps.prune, maps.undo):
     map_app.command()(command)
 app.add_typer(map_app, name="map")
 

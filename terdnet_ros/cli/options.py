@@ -1,17 +1,20 @@
-"""Command-line options made from the fields of a settings class."""
+"""What the commands share: options from settings, tables and progress bars."""
 
 import inspect
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import wraps
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import typer
+from rich.console import Console
+from rich.progress import Progress, track
+from rich.table import Column, Table
 
-from terdnet_ros.config import Config, Settings, validated
+from terdnet_ros.config import Config, Settings, read_settings, validated
 from terdnet_ros.errors import InputError
-from terdnet_ros.settings_file import read_settings
-from terdnet_ros.sources.pairs import FOLDS, Polarity
+from terdnet_ros.inputs.pairs import FOLDS, Polarity
 
 _PRINTABLE = (str, float, int, Path, tuple)
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
@@ -21,6 +24,11 @@ MaskPolarity = Annotated[
     Polarity | None, typer.Option(help="What marks change, if the masks leave that in doubt.")
 ]
 Command = Callable[..., None]
+
+Item = TypeVar("Item")
+
+# Markup is off, so that brackets in a file or topic name stay text.
+STDERR = Console(stderr=True, markup=False, highlight=False)
 
 
 def refuse_existing(out: Path) -> None:
@@ -69,3 +77,29 @@ def _parameter(name: str, annotation: Any) -> inspect.Parameter:
     return inspect.Parameter(
         name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
     )
+
+
+def progress(items: Iterable[Item], label: str, total: int | None = None) -> Iterable[Item]:
+    return track(
+        items, label, total, console=STDERR, transient=True, disable=not STDERR.is_terminal
+    )
+
+
+@contextmanager
+def progress_bar(label: str) -> Iterator[Callable[[float], None]]:
+    """Gives a function that moves the bar to a share from 0 to 1."""
+    with Progress(console=STDERR, transient=True, disable=not STDERR.is_terminal) as bar:
+        task = bar.add_task(label, total=1)
+        yield lambda share: bar.update(task, completed=share)
+
+
+def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    names = Column(headers[0], overflow="fold")  # Cut off, two long names would look alike.
+    table = Table(names, *(Column(h, justify="right") for h in headers[1:]), box=None)
+    for row in rows:
+        table.add_row(*(_cell(value) for value in row))
+    Console(markup=False, highlight=False).print(table)
+
+
+def _cell(value: object) -> str:
+    return "-" if value is None else f"{value:.1f}" if isinstance(value, float) else str(value)

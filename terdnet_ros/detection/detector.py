@@ -1,28 +1,18 @@
 """The pair detector: two images of one place in, a change mask out."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
-from terdnet_ros.alignment.view import View
+from terdnet_ros.alignment.aligner import AlignedPair, Shot, align_pair
 from terdnet_ros.config import ModelConfig
-from terdnet_ros.detection.aligned_pair import AlignedPair
+from terdnet_ros.detection.postprocess import Hysteresis, postprocess
 from terdnet_ros.detection.quality import check_usable
-from terdnet_ros.detection.regions import RegionRule
 from terdnet_ros.errors import InputError
-from terdnet_ros.frames import Array, Change, same_shape, size_of
-from terdnet_ros.image_files import Picture, as_rgb
+from terdnet_ros.frames import Array, Change, image_size, same_shape
+from terdnet_ros.geometry.view import View
+from terdnet_ros.images import Picture, as_rgb
 from terdnet_ros.runtime.engine import Encoded, Engine
 from terdnet_ros.runtime.loading import load_engine
-from terdnet_ros.stages import stage
-
-
-@dataclass(frozen=True, eq=False)
-class Reference:
-    """A t0 image at the working size, with everything that depends on it alone."""
-
-    image: Array
-    view: View
-    encoded: Encoded
+from terdnet_ros.timing import stage
 
 
 class Detector:
@@ -42,48 +32,26 @@ class Detector:
 
     def retune(self, config: ModelConfig) -> None:
         """Take on the settings that do not choose the model."""
-        self._rule, self._method = RegionRule.of(self.engine.spec, config), config.alignment
-
-    @property
-    def threshold(self) -> float:
-        return self._rule.threshold
+        self.hysteresis = Hysteresis.from_settings(self.engine.spec, config)
+        self._method = config.alignment
 
     def detect(self, t0: Picture, t1: Picture) -> Change:
         """Compare two arrays, PIL images or files that show about the same view.
 
         Raises UnusableImageError or NotAlignedError when they cannot be compared.
         """
-        t0, t1 = as_rgb(t0), as_rgb(t1)
-        check_usable(t0)
-        check_usable(t1)
-        same_view = same_shape(size_of(t0), size_of(t1))
-        return self.compare(self.prepare(t0), t1, same_view=same_view)
+        images = as_rgb(t0), as_rgb(t1)
+        for image in images:
+            check_usable(image)
+        keyframe, live = (Shot(i, self.engine.shrink(i), View.from_image(i)) for i in images)
+        same_view = same_shape(*map(image_size, images))
+        pair = align_pair(keyframe, live, self._method, same_view=same_view)
+        scores = self.infer(self.engine.encode(keyframe.working, keyframe=True), pair)
+        return postprocess(scores, pair, self.hysteresis)
 
-    def prepare(self, t0: Array) -> Reference:
-        image = self.engine.shrink(t0)
-        return Reference(image, View.of(t0), self.engine.encode(image, keyframe=True))
-
-    def compare(self, reference: Reference, t1: Array, *, same_view: bool) -> Change:
-        pair = self.align(reference, t1, View.of(t1), same_view=same_view)
-        return self.judge(reference, pair, size_of(t1))
-
-    @stage("align")
-    def align(self, reference: Reference, t1: Array, view: View, *, same_view: bool) -> AlignedPair:
-        """Warp t1 into the reference's view, so that its features stay valid.
-
-        `view` adds t1's pose, calibration and depth. `same_view` vouches that both show one view,
-        so that images with nothing in common are change, not a failure.
-        """
-        live = self.engine.shrink(t1)
-        return AlignedPair.of(
-            reference.image, reference.view, live, view, self._method, same_view=same_view
-        )
-
-    def judge(self, reference: Reference, pair: AlignedPair, size: tuple[int, int]) -> Change:
-        """The change in the live frame, of the given (width, height)."""
+    def infer(self, keyframe: Encoded, pair: AlignedPair) -> Array:
+        """The probability of change, in the keyframe's view at the working size."""
         with stage("encode"):
-            encoded = self.engine.encode(pair.after)
+            live = self.engine.encode(pair.warped)
         with stage("decoder"):
-            scores = self.engine.compare(reference.encoded, encoded)
-        with stage("regions"):
-            return pair.change(scores, size, self._rule)
+            return self.engine.compare(keyframe, live)

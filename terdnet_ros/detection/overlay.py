@@ -5,7 +5,7 @@ import numpy as np
 
 from terdnet_ros.errors import InputError
 from terdnet_ros.frames import Array, Change
-from terdnet_ros.image_files import Picture, as_rgb
+from terdnet_ros.images import Picture, as_rgb
 
 _RED = (255, 40, 40)
 

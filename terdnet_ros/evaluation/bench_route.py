@@ -6,8 +6,8 @@ from functools import cache
 import cv2
 import numpy as np
 
-from terdnet_ros.alignment.lens import pixel_grid
 from terdnet_ros.frames import NANOSECONDS, Array, Camera, Frame
+from terdnet_ros.geometry.camera import pixel_grid
 
 _KEYFRAME_STEP, _FRAME_STEP = 0.16, 0.1  # Metres.
 _ASIDE = 0.2  # The second lap is this far off. With no depth, that costs alignment the most.

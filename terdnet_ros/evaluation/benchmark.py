@@ -15,16 +15,15 @@ from terdnet_ros.config import MAX_WORKING_SIDE, Config
 from terdnet_ros.detection.detector import Detector
 from terdnet_ros.errors import ModelError
 from terdnet_ros.evaluation.bench_route import first_lap, second_lap
+from terdnet_ros.evaluation.datasets import Sets
 from terdnet_ros.evaluation.metrics import Counts, average, score
 from terdnet_ros.evaluation.pairs import try_pair
 from terdnet_ros.frames import Frame, Result
+from terdnet_ros.inputs.messages import decode_image
+from terdnet_ros.inputs.writing import CAMERA_FRAME, TYPES, raw_image, result_message, serialised
 from terdnet_ros.patrol import Patrol
 from terdnet_ros.runtime.loading import load_engine
-from terdnet_ros.sources.datasets import Sets
-from terdnet_ros.sources.messages import decode_image
-from terdnet_ros.sources.output_messages import result_message
-from terdnet_ros.sources.route_bag import CAMERA_FRAME, TYPES, raw_image, serialised
-from terdnet_ros.stages import STAGES, Stage, stage, timed
+from terdnet_ros.timing import STAGES, Stage, stage, timed
 
 Value = TypeVar("Value")
 _PAPER_FRAMES = 3  # At most, on a CPU.
@@ -48,7 +47,7 @@ class Spread:
     p95: float
 
     @classmethod
-    def of(cls, seconds: Sequence[float]) -> "Spread":
+    def from_seconds(cls, seconds: Sequence[float]) -> "Spread":
         return cls(*np.percentile(1000 * np.array(seconds), [50, 95]).tolist())
 
 
@@ -127,13 +126,13 @@ def _drive(case: Case, launched: float) -> Run:
             if result.change is None:
                 raise ModelError(f"A benchmark frame was not compared: {result.detail}.")
             laps.append(seconds)
-            counts.append(Counts.of(result.change.mask, result.change.valid, truth))
+            counts.append(Counts.from_masks(result.change.mask, result.change.valid, truth))
     return Run(
         case.name,
         detector.engine.description,
-        Spread.of([sum(lap.values()) for lap in laps]),
-        Spread.of([sum(lap.values()) for lap in laps if lap["keyframe"]]),
-        {name: Spread.of([lap[name] for lap in laps]) for name in STAGES},
+        Spread.from_seconds([sum(lap.values()) for lap in laps]),
+        Spread.from_seconds([sum(lap.values()) for lap in laps if lap["keyframe"]]),
+        {name: Spread.from_seconds([lap[name] for lap in laps]) for name in STAGES},
         start_up,
         peak_megabytes(),
         score(counts).pooled_f1,
@@ -164,7 +163,7 @@ def _f1_on(sets: Sets, detector: Detector) -> float | None:
 def _stock_pair(config: Config) -> float:
     import torch
 
-    from terdnet_ros.models.sam_weights import pretrained_vit
+    from terdnet_ros.models.sam import pretrained_vit
     from terdnet_ros.runtime.devices import choose_device
 
     device, spec = choose_device(config.device), load_engine(config).spec

@@ -13,9 +13,9 @@ import numpy as np
 from pydantic import BaseModel, ValidationError
 from scipy import ndimage
 
-from terdnet_ros.alignment.lens import Lens
 from terdnet_ros.errors import InputError
-from terdnet_ros.frames import Array, Event, Frame, Vector, size_of
+from terdnet_ros.frames import Array, Event, Frame, Vector, image_size
+from terdnet_ros.geometry.camera import Lens
 
 _SLACK = 0.5  # Metres beyond an object's corners.
 _SIZE = (128, 96)
@@ -113,8 +113,8 @@ class TruePatches:
                 patches.append(_Patch(track, np.divide(corners, _SIZE * 2)))
         self._tracks = tracks
         if patches:
-            lens = Lens.of(frame.camera, _SIZE)
-            self._frames[frame.stamp] = frame.pose, lens, size_of(frame.image), patches
+            lens = Lens.from_camera(frame.camera, _SIZE)
+            self._frames[frame.stamp] = frame.pose, lens, image_size(frame.image), patches
 
     def score(self, events: Sequence[Event]) -> EventScores:
         """A true event lies on a patch in its own frame. It finds those that its box covers."""

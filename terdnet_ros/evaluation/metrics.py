@@ -5,7 +5,9 @@ from dataclasses import astuple, dataclass
 
 import numpy as np
 
-from terdnet_ros.frames import Array
+from terdnet_ros.frames import Array, Change
+
+_BINS = 100
 
 
 @dataclass(frozen=True)
@@ -19,7 +21,9 @@ class Counts:
     total: int
 
     @classmethod
-    def of(cls, mask: Array, valid: Array, truth: Array, ignore: Array | None = None) -> "Counts":
+    def from_masks(
+        cls, mask: Array, valid: Array, truth: Array, ignore: Array | None = None
+    ) -> "Counts":
         """True change in pixels that were not compared counts as missed."""
         scored = np.ones(truth.shape, bool) if ignore is None else ignore == 0
         flagged, changed = (mask > 0) & scored, (truth > 0) & scored
@@ -80,3 +84,27 @@ def average(sets: Sequence[Scores]) -> Scores:
         flagged=float(np.mean([scores.flagged for scores in sets])),
         compared=float(np.mean([scores.compared for scores in sets])),
     )
+
+
+class Curve:
+    def __init__(self) -> None:
+        self._counts = np.zeros((2, _BINS), np.int64)  # Unchanged pixels, and changed ones.
+
+    def add(self, change: Change, truth: Array) -> None:
+        """A pixel that was not compared scores 0. A mask without scores is its own score."""
+        scores = change.mask / 255 if change.scores is None else change.scores * (change.valid > 0)
+        bins = (scores * _BINS).astype(np.uint8).clip(max=_BINS - 1) + np.uint8(_BINS) * truth
+        self._counts += np.bincount(bins.ravel(), minlength=2 * _BINS).reshape(2, _BINS)
+
+    def points(self) -> list[dict[str, float]]:
+        """In percent. Cuts that flag the same pixels are given once."""
+        false, true = self._counts[:, ::-1].cumsum(axis=1)[:, ::-1].tolist()
+        cuts = [cut for cut in range(1, _BINS) if true[0] and self._counts[:, cut].any()]
+        return [
+            {
+                "score": cut / _BINS,
+                "precision": 100 * true[cut] / (true[cut] + false[cut]),
+                "recall": 100 * true[cut] / true[0],
+            }
+            for cut in cuts
+        ]

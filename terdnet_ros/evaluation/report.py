@@ -1,6 +1,7 @@
 """A page for the operator: the route from above, and each event before and after."""
 
 import math
+from base64 import b64encode
 from collections.abc import Sequence
 from datetime import datetime, timezone
 from itertools import pairwise
@@ -8,16 +9,23 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from jinja2 import Environment, PackageLoader
 
-from terdnet_ros.evaluation.pages import write_page
 from terdnet_ros.evaluation.run_scores import Step, in_rows
 from terdnet_ros.frames import NANOSECONDS, Array, Event
-from terdnet_ros.mapping.coverage import Coverage
+from terdnet_ros.monitoring import Coverage
 
 _STEP = 0.1  # Metres between drawn points.
 _JUMP = 5.0
 _WIDTH, _HEIGHT, _MARGIN = 800, 520, 36
 _FIRST_DATE = 10**9  # Seconds. Smaller stamps are a simulator's, or count frames.
+
+
+def write_page(path: Path, template: str, **values: object) -> None:
+    """The filter `as_source` makes JPEG bytes the source of an image."""
+    pages = Environment(loader=PackageLoader(__package__, "."), autoescape=True, trim_blocks=True)
+    pages.filters["as_source"] = lambda jpeg: "data:image/jpeg;base64," + b64encode(jpeg).decode()
+    path.write_text(pages.get_template(template).render(values), encoding="utf-8", errors="replace")
 
 
 class _Point(NamedTuple):

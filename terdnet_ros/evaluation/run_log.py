@@ -1,26 +1,48 @@
-"""The folder that a replayed patrol leaves behind."""
+"""A replayed patrol: its settings, and the folder that it leaves behind."""
 
 import json
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import yaml
+from pydantic import Field
 
-from terdnet_ros.config import Config
+from terdnet_ros.config import WEIGHTS_HASH, Config, OptionalPath, UserPath
 from terdnet_ros.errors import InputError
 from terdnet_ros.evaluation.report import Report
 from terdnet_ros.evaluation.run_scores import RunScores, Step
 from terdnet_ros.frames import Event
-from terdnet_ros.image_files import write_image
-from terdnet_ros.mapping.coverage import Coverage
-from terdnet_ros.runtime.loading import sha256_of_weights
-from terdnet_ros.settings_file import WEIGHTS_HASH
+from terdnet_ros.images import write_image
+from terdnet_ros.monitoring import Coverage
+from terdnet_ros.runtime.loading import hash_weights
 
 # Not the live store's name, so that a replay into a map's folder leaves that alone.
 EVENT_STORE = "replay_events.sqlite3"
 _WHOLE_FILES = ("config.yaml", "events.json", "scores.json", "report.html", EVENT_STORE)
+
+
+class ReplayConfig(Config):
+    bag: UserPath = Field(description="A ROS 1 or ROS 2 bag.")
+    out: UserPath = Field(
+        Path("out/replay"), description="Folder for the masks, events and report."
+    )
+    mode: Literal["auto", "detect"] = Field(
+        "detect", description="detect only reads the map; auto also records new places."
+    )
+    truth: str = Field("", description="A topic or a folder of true masks.")
+    objects: OptionalPath = Field(None, description="True objects, as in truth.json.")
+    rate: float = Field(1.0, gt=0, description="Speed of playing; 1 is as recorded.")
+    start: float = Field(0.0, ge=0, description="Skip this many seconds of the bag.")
+    end: float = Field(0.0, ge=0, description="Stop this many seconds into the bag. 0: at its end.")
+
+    def patrol_config(self) -> Config:
+        return Config(**self.model_dump(include=set(Config.model_fields)))
+
+
+# The replay decides these for itself.
+SETTINGS = [n for n in ReplayConfig.model_fields if n not in ("events_path", "autostart", "paused")]
 
 
 class RunLog:
@@ -30,7 +52,7 @@ class RunLog:
         self._frames, self._report = folder / "frames.jsonl", Report()
         for name in ("masks", "valid", "crops"):
             (folder / name).mkdir(parents=True, exist_ok=True)
-        record = config.plain() | {WEIGHTS_HASH: sha256_of_weights(config.model)}
+        record = config.plain() | {WEIGHTS_HASH: hash_weights(config.model)}
         (folder / "config.yaml").write_text(yaml.safe_dump(record))
 
     def add(self, step: Step) -> None:

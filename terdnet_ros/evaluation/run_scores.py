@@ -9,11 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from terdnet_ros.evaluation.curve import Curve
 from terdnet_ros.evaluation.event_scores import TrueObjects, TruePatches
-from terdnet_ros.evaluation.metrics import Counts, score
-from terdnet_ros.frames import Array, Change, Event, Frame, Result, size_of
-from terdnet_ros.sources.truth import Truth
+from terdnet_ros.evaluation.metrics import Counts, Curve, score
+from terdnet_ros.frames import Array, Change, Event, Frame, Result, image_size
+from terdnet_ros.inputs.recording import Truth
 
 DROPPED = "dropped"
 _STEP = 0.25  # Metres. Shorter steps would add up the noise of the poses.
@@ -57,10 +56,10 @@ class RunScores:
             self._latencies.append(step.latency)
         if step.position is not None:
             self._travel_to(step.position)
-        size = size_of(change.mask) if change else None
+        size = image_size(change.mask) if change else None
         if self._truth and (truth := self._truth.at(step.frame.stamp, size)) is not None:
             change = change or Change.unseen(truth)
-            self._counts.append(Counts.of(change.mask, change.valid, truth))
+            self._counts.append(Counts.from_masks(change.mask, change.valid, truth))
             self._curve.add(change, truth)
             if isinstance(step.frame, Frame):
                 self._patches.add(step.frame, truth)

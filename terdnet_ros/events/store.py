@@ -13,30 +13,31 @@ import numpy as np
 from terdnet_ros.errors import InputError, MapError
 from terdnet_ros.events.track import Track
 from terdnet_ros.frames import Array, Event, Frame, Kind, Located, Region, State
-from terdnet_ros.mapping.columns import (
+from terdnet_ros.mapping.database import (
+    Database,
+    Format,
     frame_columns,
     frame_from,
+    is_writable,
     jpeg,
     pixels_from,
     png,
     poses_from,
 )
-from terdnet_ros.mapping.database import Database, Format, is_writable
 
 _LOG = logging.getLogger(__name__)
 _FORMAT = Format(
     "event store",
     b"TERE",
-    (
-        (
-            "events (id INTEGER PRIMARY KEY AUTOINCREMENT, state TEXT NOT NULL,"
-            " facts TEXT NOT NULL, before BLOB NOT NULL, after BLOB NOT NULL,"
-            " geometry TEXT NOT NULL)",
-            "snapshots (event INTEGER NOT NULL, keyframe INTEGER NOT NULL, stamp INTEGER NOT NULL,"
-            " pose BLOB NOT NULL, camera TEXT, image BLOB NOT NULL, depth BLOB,"
-            " before BLOB NOT NULL, mask BLOB NOT NULL, UNIQUE (event, pose))",
-        ),
-    ),
+    1,
+    {
+        "events": "(id INTEGER PRIMARY KEY AUTOINCREMENT, state TEXT NOT NULL,"
+        " facts TEXT NOT NULL, before BLOB NOT NULL, after BLOB NOT NULL,"
+        " geometry TEXT NOT NULL)",
+        "snapshots": "(event INTEGER NOT NULL, keyframe INTEGER NOT NULL, stamp INTEGER NOT NULL,"
+        " pose BLOB NOT NULL, camera TEXT, image BLOB NOT NULL, depth BLOB,"
+        " before BLOB NOT NULL, mask BLOB NOT NULL, UNIQUE (event, pose))",
+    },
 )
 
 

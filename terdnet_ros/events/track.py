@@ -1,28 +1,43 @@
-"""An event, with the geometry that finds it again."""
+"""An event, its record for people, and the geometry that finds it again."""
 
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import cv2
 import numpy as np
+from scipy.spatial.transform import Rotation
 
-from terdnet_ros.events.evidence import Evidence
-from terdnet_ros.events.kind import is_measured
-from terdnet_ros.events.look import Look
-from terdnet_ros.frames import Array, Event, Kind, Located, Vector
+from terdnet_ros.events.association import Evidence
+from terdnet_ros.events.observation import (
+    Detection,
+    Observation,
+    classify,
+    is_measured,
+    relative_colour,
+)
+from terdnet_ros.events.tuning import TUNING
+from terdnet_ros.frames import (
+    Array,
+    Event,
+    Kind,
+    Located,
+    Region,
+    State,
+    Vector,
+    image_size,
+    resized,
+)
+from terdnet_ros.mapping.database import jpeg
 from terdnet_ros.mapping.zones import Box
 
-_THINNEST = 0.05  # Metres.
 _KEPT_POINTS, _KEPT_VIEWPOINTS = 256, 64
-_VIEWPOINT_STEP = 0.2
-_FAMILIAR_METRES, _FAMILIAR_SHARE = 0.4, 0.15  # From a viewpoint; the share is of the range.
-_ROOM, _ROOM_METRES = 1.2, 0.2
-_LONGEST_MOVE = 1.0  # Metres. After a longer one, its two ends are two events.
-_SIZE_DOUBT, _SHADE_DOUBT, _HUE_DOUBT = 0.3, 0.5, 0.2  # Logarithms of ratios.
 _FINAL = 1e9
-_REACH = 1.5  # Of the longest range from which it was seen.
 # By how much the range may be wrong, as a share of it.
-_RANGE_DOUBT = {Located.DEPTH: 0.0, Located.TRIANGULATED: 0.15, Located.GUESSED: 3.0}
+_RANGE_SIGMA = {Located.DEPTH: 0.0, Located.TRIANGULATED: 0.15, Located.GUESSED: 3.0}
+
+_CONTEXT = 2.2  # A crop's side, in sides of the region.
+_SMALLEST_CROP, _LARGEST_CROP = 160, 480  # Pixels.
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,27 +48,31 @@ class Shape:
     size: Vector
 
     @classmethod
-    def of(cls, evidence: Evidence) -> "Shape":
+    def from_evidence(cls, evidence: Evidence) -> "Shape":
         if evidence.located is not Located.DEPTH:
-            return cls._of_silhouette(evidence)
+            return cls._from_silhouette(evidence)
         surfaces, gone = [], []
-        *earlier, patch = evidence.sightings
-        for sighting in (*filter(is_measured, earlier), patch):
-            look, inside = sighting.look, sighting.inside
-            if look.depth is not None:
-                surfaces.append(look.to_map(look.view.lens.rays[inside] * look.depth[inside, None]))
-                gone.append(look.nearer[inside] < 0)
+        *earlier, patch = evidence.detections
+        for detection in (*filter(is_measured, earlier), patch):
+            observation, inside = detection.observation, detection.inside
+            if observation.depth is not None:
+                surfaces.append(
+                    observation.to_map(
+                        observation.view.lens.rays[inside] * observation.depth[inside, None]
+                    )
+                )
+                gone.append(observation.nearer[inside] < 0)
         points = np.concatenate(surfaces)
         low, high = np.percentile(points, [1, 99], axis=0)
         kept = np.linspace(0, len(points) - 1, _KEPT_POINTS).astype(int)
-        size = np.maximum(high - low, _THINNEST)
+        size = np.maximum(high - low, TUNING.min_size_m)
         return cls(points[kept], np.concatenate(gone)[kept], vector((low + high) / 2), vector(size))
 
     @classmethod
-    def _of_silhouette(cls, evidence: Evidence) -> "Shape":
+    def _from_silhouette(cls, evidence: Evidence) -> "Shape":
         """It is taken to be as deep as it is wide."""
-        turn, points = evidence.sightings[-1].look.frame.pose[:3, :3], evidence.points
-        width, height, _ = np.maximum(evidence.extent, _THINNEST)
+        turn, points = evidence.detections[-1].observation.frame.pose[:3, :3], evidence.points
+        width, height, _ = np.maximum(evidence.extent, TUNING.min_size_m)
         size = np.linalg.norm(turn * (width, height, width), axis=1)
         return cls(points, np.zeros(len(points), bool), vector(points.mean(axis=0)), vector(size))
 
@@ -70,12 +89,17 @@ class Track:
     @cached_property
     def reach(self) -> float:
         """Metres from which it could show."""
-        return _REACH * float(np.linalg.norm(self.viewpoints - self.event.position, axis=1).max())
+        return TUNING.reach_ratio * float(
+            np.linalg.norm(self.viewpoints - self.event.position, axis=1).max()
+        )
 
     @property
     def box(self) -> Box:
         """With room for the errors of its place and of later poses."""
-        return Box(self.event.position, vector(_ROOM * np.array(self.event.size) + _ROOM_METRES))
+        return Box(
+            self.event.position,
+            vector(TUNING.box_ratio * np.array(self.event.size) + TUNING.box_margin_m),
+        )
 
     @property
     def obstacle(self) -> Array:
@@ -87,36 +111,38 @@ class Track:
 
     def is_familiar(self, position: Array) -> bool:
         """Whether it has been seen from about there, so that it would show if it still stood."""
-        limit = max(_FAMILIAR_METRES, _FAMILIAR_SHARE * math.dist(position, self.event.position))
+        limit = max(
+            TUNING.familiar_m, TUNING.familiar_share * math.dist(position, self.event.position)
+        )
         return bool(np.linalg.norm(self.viewpoints - position, axis=1).min() <= limit)
 
-    def share_flagged_in(self, look: Look) -> float:
-        """Of those of its points that the look sees."""
-        seen = look.at(self.points)
+    def share_flagged_in(self, observation: Observation) -> float:
+        """Of those of its points that the observation sees."""
+        seen = observation.at(self.points)
         flagged = (seen.label > 0) & (seen.on_surface | (self.event.located is not Located.DEPTH))
         return float(flagged.sum() / max(seen.visible.sum(), 1))
 
     def mismatch(self, shape: Shape, evidence: Evidence) -> float:
         """Under 1 if both are one thing."""
-        event, look = self.event, evidence.sightings[-1].look
-        own = _RANGE_DOUBT[event.located], np.subtract(event.position, event.camera_position)
-        other = _RANGE_DOUBT[evidence.located], np.subtract(shape.centre, look.position)
-        doubt, ray = own if own[0] >= other[0] else other
+        event, observation = self.event, evidence.detections[-1].observation
+        own = _RANGE_SIGMA[event.located], np.subtract(event.position, event.camera_position)
+        other = _RANGE_SIGMA[evidence.located], np.subtract(shape.centre, observation.position)
+        sigma, ray = own if own[0] >= other[0] else other
         offset, distance = np.subtract(shape.centre, event.position), np.linalg.norm(ray)
         along = offset @ ray / distance
-        offset -= ray / distance * np.clip(along, -doubt * distance, doubt * distance)
+        offset -= ray / distance * np.clip(along, -sigma * distance, sigma * distance)
         return float(np.linalg.norm(2 * offset / np.add(event.size, shape.size)))
 
-    def is_other_end_of(self, other: "Track") -> bool:
+    def is_other_end(self, other: "Track") -> bool:
         """Whether one thing has moved between the two, which are near each other and alike."""
         own, its = self.event, other.event
         likeness = np.log(self.colour / other.colour)
         return bool(
             {own.kind, its.kind} == {Kind.APPEARED, Kind.DISAPPEARED}
-            and math.dist(own.position, its.position) <= _LONGEST_MOVE
-            and abs(np.log(max(own.size) / max(its.size))) < _SIZE_DOUBT
-            and abs(likeness.mean()) < _SHADE_DOUBT
-            and np.ptp(likeness) < _HUE_DOUBT
+            and math.dist(own.position, its.position) <= TUNING.max_move_m
+            and abs(np.log(max(own.size) / max(its.size))) < TUNING.size_tolerance
+            and abs(likeness.mean()) < TUNING.shade_tolerance
+            and np.ptp(likeness) < TUNING.hue_tolerance
         )
 
     def joined_with(self, other: "Track") -> "Track":
@@ -144,7 +170,10 @@ class Track:
     def seen_from(self, positions: list[Array]) -> "Track":
         viewpoints = self.viewpoints
         for position in positions:
-            if np.linalg.norm(viewpoints - position, axis=1).min(initial=np.inf) > _VIEWPOINT_STEP:
+            if (
+                np.linalg.norm(viewpoints - position, axis=1).min(initial=np.inf)
+                > TUNING.viewpoint_step_m
+            ):
                 viewpoints = np.vstack([viewpoints, position])
         return replace(self, viewpoints=viewpoints[-_KEPT_VIEWPOINTS:])
 
@@ -152,3 +181,59 @@ class Track:
 def vector(values: Array) -> Vector:
     x, y, z = values.astype(float).round(3).tolist()
     return x, y, z
+
+
+def describe_change(evidence: Evidence, shape: Shape) -> Track:
+    """Its event has no id yet."""
+    detections = evidence.detections
+    ranked = sorted(
+        detections, key=lambda s: (s.is_whole, s.observation.areas[s.label]), reverse=True
+    )
+    observation, region = ranked[0].observation, _locate_region(ranked[0])
+    frame = observation.frame
+    event = Event(
+        id=0,
+        state=State.OPEN,
+        kind=classify(ranked[: TUNING.voting_detections]),
+        confidence=round(
+            region.confidence * len(detections) / (len(detections) + len(evidence.refuted) + 1), 3
+        ),
+        first_seen=detections[0].observation.frame.stamp,
+        confirmed=detections[-1].observation.frame.stamp,
+        last_seen=detections[-1].observation.frame.stamp,
+        cleared=None,
+        position=shape.centre,
+        size=shape.size,
+        located=evidence.located,
+        stamp=frame.stamp,
+        keyframe_id=observation.keyframe_id,
+        camera_position=vector(observation.position),
+        camera_orientation=tuple(
+            Rotation.from_matrix(frame.pose[:3, :3]).as_quat().round(6).tolist()
+        ),
+        region=region,
+        before=_crop(observation.keyframe_as_live(full_size=True), region),
+        after=_crop(frame.image, region),
+    )
+    colour, unseen = relative_colour(ranked[0], event.kind), np.empty((0, 3))
+    track = Track(event, shape.points, shape.gone, unseen, evidence.worth, colour)
+    return track.seen_from([detection.observation.position for detection in detections])
+
+
+def _locate_region(detection: Detection) -> Region:
+    observation = detection.observation
+    inside = cv2.resize(np.uint8(255) * detection.inside, image_size(observation.frame.image)) > 127
+    confidence = float(observation.scores[detection.inside].mean())
+    x, y, width, height = cv2.boundingRect(inside.view(np.uint8))
+    return Region(x, y, width, height, int(inside.sum()), round(confidence, 3))
+
+
+def _crop(image: Array, region: Region) -> bytes:
+    limits = np.array(image_size(image))
+    sides = np.minimum(
+        max(round(_CONTEXT * max(region.width, region.height)), _SMALLEST_CROP), limits
+    )
+    centre = np.array([region.x + region.width // 2, region.y + region.height // 2])
+    x, y = (centre - sides // 2).clip(0, limits - sides)
+    width, height = np.ceil(sides * min(_LARGEST_CROP / sides.max(), 1)).astype(int).tolist()
+    return jpeg(resized(image[y : y + sides[1], x : x + sides[0]], (width, height)), quality=85)

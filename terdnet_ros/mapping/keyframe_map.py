@@ -1,29 +1,106 @@
-"""Which places are on record, and which keyframe a pose should be compared with."""
+"""An open map: its keyframes, indexed by pose."""
 
 import logging
 import math
-from bisect import bisect_left
+from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from terdnet_ros.config import Config
 from terdnet_ros.errors import MapError
 from terdnet_ros.frames import Array, Frame, Match
-from terdnet_ros.mapping.pose_index import PoseIndex, offsets
-from terdnet_ros.mapping.store import KeyframeStore, Standing
-from terdnet_ros.mapping.suitability import check_suitable
+from terdnet_ros.geometry.poses import offsets
+from terdnet_ros.mapping.store import MAX_STRIDE_M, Keyframe, KeyframeStore, Session, measure_stride
 from terdnet_ros.mapping.zones import Zones
 
+# A k-d tree cannot grow, so the newest poses are searched directly until there are this many.
+_UNINDEXED = 256
+
 _LOG = logging.getLogger(__name__)
-# The camera has left a keyframe once it is this many times the matching limits away. The margin
-# keeps a wobble at the limit from counting as a second visit.
-_LEAVING = 1.5
-_DECODED = 8  # Keyframes. The chooser, the network and an event read the same ones in turn.
-_LONGEST_STRIDE = 4.0  # Metres. A longer gap between two keyframes is a break in the route.
+_DECODED = 8  # Keyframes. Retrieval, the network and an event read the same ones in turn.
+SAME_ZOOM_RATIO = 1.15
+
+
+class PoseIndex:
+    """`metres` of travel count as much as `degrees` of turning.
+
+    The whole rotation is indexed, so the camera frame's axis convention does not matter.
+    """
+
+    def __init__(self, ids: Sequence[int], poses: Array, metres: float, degrees: float) -> None:
+        self._metres, self._degrees = metres, degrees
+        self._rebuild(np.array(ids, int), poses)
+
+    def __len__(self) -> int:
+        return self._count
+
+    def add(self, keyframe_id: int, pose: Array) -> None:
+        if self._count == len(self._ids):
+            self._rebuild(self._ids, self._poses)
+        self._ids[self._count], self._poses[self._count] = keyframe_id, pose
+        self._count += 1
+
+    def near(self, pose: Array, metres: float, degrees: float) -> list[Match]:
+        """The keyframes within both limits, nearest first."""
+        radius = np.hypot(metres / self._metres, _chord(degrees) / _chord(self._degrees)) + 1e-6
+        found = self._tree.query_ball_point(self._points(pose[None])[0], radius, return_sorted=True)
+        rows = np.concatenate([np.array(found, int), np.arange(self._tree.n, self._count)])
+        distances, angles = offsets(self._poses[rows], pose)
+        within = np.flatnonzero((distances <= metres) & (angles <= degrees))
+        order = within[np.argsort(self.gap(distances[within], angles[within]), kind="stable")]
+        columns = (self._ids[rows[order]], distances[order], angles[order])
+        return list(map(Match, *(column.tolist() for column in columns)))
+
+    def gap(self, metres: Array | float, degrees: Array | float) -> Array:
+        """What "nearest" goes by."""
+        return np.hypot(metres / self._metres, degrees / self._degrees)
+
+    def _rebuild(self, ids: Array, poses: Array) -> None:
+        self._tree = KDTree(self._points(poses), balanced_tree=False)
+        self._count, self._ids = len(ids), np.pad(ids, (0, _UNINDEXED))
+        self._poses = np.pad(poses, ((0, _UNINDEXED), (0, 0), (0, 0)))
+
+    def _points(self, poses: Array) -> Array:
+        rotations = poses[:, :3, :3].reshape(-1, 9) / _chord(self._degrees)
+        return np.hstack([poses[:, :3, 3] / self._metres, rotations])
+
+
+def _chord(degrees: float) -> float:
+    """The distance between two rotation matrices, as vectors, that differ by this angle."""
+    return math.sqrt(8) * math.sin(math.radians(degrees) / 2)
+
+
+def holds_for_one_run(map_frame: str) -> bool:
+    """Odometry starts from zero wherever the robot is switched on."""
+    return "odom" in map_frame.rpartition("/")[2]
+
+
+def check_suitable(store: KeyframeStore, count: int, config: Config, *, is_same_run: bool) -> str:
+    """Refuses a map of `count` usable keyframes, or gives a caveat if there is one."""
+    folder, frame = store.folder, store.map_frame
+    if count == 0 and not (config.records or is_same_run):
+        raise MapError(f"The map in {folder} has no keyframes to compare with. Record some first.")
+    if frame != config.map_frame:
+        raise MapError(
+            f"The map in {folder} was recorded in the frame '{frame}', "
+            f"but map_frame is '{config.map_frame}'. Change map_frame or map_path."
+        )
+    if not (count and holds_for_one_run(frame)) or is_same_run:
+        return ""
+    fact = f"The map in {folder} was recorded in '{frame}', which holds for one run only."
+    if config.records:
+        raise MapError(
+            f"{fact} Choose a new map_path or, if the robot starts from the same spot, mode detect."
+        )
+    return f"{fact} It fits only if the robot started from the same spot."
 
 
 class KeyframeMap:
+    poses: dict[int, Array]  # Of the keyframes in use, in the order of recording.
+    keyframes: dict[int, Keyframe]
+
     def __init__(self, config: Config, *, is_same_run: bool = False) -> None:
         """`is_same_run` says that this process has had it open until just now."""
         self._config = config
@@ -31,88 +108,85 @@ class KeyframeMap:
             config.map_path, write_in_frame=config.map_frame if config.records else None
         )
         try:
-            ids, poses = self.store.poses()
-            if caveat := check_suitable(self.store, len(ids), config, is_same_run=is_same_run):
+            self.reload()
+            if caveat := check_suitable(self.store, len(self), config, is_same_run=is_same_run):
                 _LOG.warning(caveat)
-            self._standings, self.zones = self.store.standings(), Zones(self.store)
         except MapError:
             self.store.close()
             raise
-        spacing = config.keyframe_distance, config.keyframe_angle
-        self._index = PoseIndex(ids, poses, *spacing)
-        self.last_generation = max((s.generation for s in self._standings.values()), default=0)
-        self._ids = ids
-        self._poses = dict(zip(ids, poses, strict=True))
-        # The few that reach far are searched apart, or every search would have to be that wide.
-        strides = np.linalg.norm(np.diff(poses[:, :3, 3], axis=0), axis=1)
-        nearer = np.minimum(np.append(strides, np.inf), np.insert(strides, 0, np.inf))
-        far = np.flatnonzero((nearer > config.max_distance) & (nearer <= _LONGEST_STRIDE))
-        self._far = PoseIndex([ids[row] for row in far], poses[far], *spacing)
-        self._far_ids = {ids[row] for row in far}
-        self._this_visit: set[int] = set()
-        self.frame_of = lru_cache(_DECODED)(self._load)
+        self.load = lru_cache(_DECODED)(self._load)
         self._damaged: set[int] = set()
 
     def __len__(self) -> int:
-        return len(self._poses)
+        return len(self.poses)
 
     def close(self) -> None:
         self.store.close()
 
-    def move_to(self, pose: Array) -> list[Match]:
-        """Follow the camera, and give the keyframes in reach from earlier visits, nearest first."""
+    def reload(self) -> None:
+        """After an edit."""
+        (ids, poses), config = self.store.poses(), self._config
+        self.keyframes, self.zones = self.store.keyframes(), Zones(self.store)
+        self.poses = dict(zip(ids, poses, strict=True))
+        self.last_session = max((k.session.number for k in self.keyframes.values()), default=0)
+        spacing = config.keyframe_distance, config.keyframe_angle
+        self._index = PoseIndex(ids, poses, *spacing)
+        # The few that reach far are searched apart, or every search would have to be that wide.
+        far = [row for row, i in enumerate(ids) if self.keyframes[i].reach > config.max_distance]
+        self._far = PoseIndex([ids[row] for row in far], poses[far], *spacing)
+
+    def reach(self, keyframe_id: int) -> float:
+        """A fast vehicle leaves keyframes far apart, and the route between them is known too."""
+        return max(self._config.max_distance, self.keyframes[keyframe_id].reach)
+
+    def in_reach(self, pose: Array, zoom: float | None, zoom_ratio: float) -> list[Match]:
+        """Nearest first."""
         metres, degrees = self._config.max_distance, self._config.max_angle
-        self._leave(pose)
-        matches = self.near(pose, metres, degrees)
-        if self._far_ids:
-            far = self._in_use(self._far.near(pose, _LONGEST_STRIDE, degrees))
-            matches += [m for m in far if metres < m.distance <= self._reach(m.keyframe_id)]
-            gaps = self._index.gap(*np.reshape([(m.distance, m.angle) for m in matches], (-1, 2)).T)
-            matches = [matches[row] for row in np.argsort(gaps, kind="stable")]
-        return [match for match in matches if match.keyframe_id not in self._this_visit]
+        matches = self._index.near(pose, metres, degrees)
+        if len(self._far):
+            far = self._far.near(pose, MAX_STRIDE_M, degrees)
+            matches += [m for m in far if metres < m.distance <= self.reach(m.keyframe_id)]
+            matches.sort(key=lambda match: float(self._index.gap(match.distance, match.angle)))
+        return self._usable(matches, zoom, zoom_ratio)
 
-    def pose_of(self, keyframe_id: int) -> Array:
-        return self._poses[keyframe_id]
+    def near(self, pose: Array, zoom: float | None, metres: float, degrees: float) -> list[Match]:
+        """Those within both limits that have this field of view."""
+        return self._usable(self._index.near(pose, metres, degrees), zoom, SAME_ZOOM_RATIO)
 
-    def standing_of(self, keyframe_id: int) -> Standing:
-        return self._standings[keyframe_id]
-
-    def poses(self) -> dict[int, Array]:
-        return self._poses.copy()
-
-    def route_from(self, keyframe_id: int) -> list[int]:
-        """All ids in the order of their recording, from this one round to the one before it."""
-        ids = self._ids.copy()  # Another thread may be recording.
-        row = bisect_left(ids, keyframe_id)
-        return ids[row:] + ids[:row]
-
-    def near(self, pose: Array, metres: float, degrees: float) -> list[Match]:
-        return self._in_use(self._index.near(pose, metres, degrees))
-
-    def close_to(self, pose: Array) -> list[Match]:
-        return self.near(pose, *self._config.close_limits)
+    def close_to(self, pose: Array, zoom: float | None) -> list[Match]:
+        return self.near(pose, zoom, *self._config.close_limits)
 
     def is_close(self, match: Match) -> bool:
         metres, degrees = self._config.close_limits
         return match.distance <= metres and match.angle <= degrees
 
-    def add(self, frame: Frame, standing: Standing) -> Match:
-        keyframe_id = self.store.add(frame, standing)
-        self._index.add(keyframe_id, frame.pose)
-        self._this_visit.add(keyframe_id)
-        self._ids.append(keyframe_id)
-        self._poses[keyframe_id], self._standings[keyframe_id] = frame.pose, standing
-        self.last_generation = max(self.last_generation, standing.generation)
-        self._note_far_ones_around(keyframe_id)
-        return Match(keyframe_id, 0.0, 0.0)
+    def add(self, frame: Frame, session: Session) -> int:
+        """The stride from the keyframe before it, in one session, gives both their reach."""
+        last, reach, reaches = next(reversed(self.poses), 0), 0.0, {}
+        if last and (earlier := self.keyframes[last]).session == session:
+            reach = measure_stride((earlier.stamp, frame.stamp), (self.poses[last], frame.pose))
+            reaches = {last: min(earlier.reach or reach, reach)} if reach else {}
+        with self.store.db.transaction():
+            added = self.store.add(frame, session, reach)
+            for own, metres in reaches.items():
+                self.store.set_reach(own, metres)
+        self.keyframes[added], self.poses[added] = (
+            Keyframe(session, frame.stamp, frame.zoom, 0),
+            frame.pose,
+        )
+        self._index.add(added, frame.pose)
+        for own, metres in (reaches | {added: reach}).items():
+            if metres > self._config.max_distance >= self.keyframes[own].reach:
+                self._far.add(own, self.poses[own])
+            self.keyframes[own] = self.keyframes[own]._replace(reach=metres)
+        self.last_session = max(self.last_session, session.number)
+        return added
 
     def retire(self, ids: list[int]) -> None:
         if ids:
             self.store.retire(ids)
         for keyframe_id in ids:
-            del self._ids[bisect_left(self._ids, keyframe_id)], self._poses[keyframe_id]
-            self._this_visit.discard(keyframe_id)
-            self._note_far_ones_around(keyframe_id)
+            del self.poses[keyframe_id]
 
     def _load(self, keyframe_id: int) -> Frame:
         try:
@@ -123,36 +197,15 @@ class KeyframeMap:
                 _LOG.warning("%s. Remove it with `map prune --keyframe %d`.", error, keyframe_id)
             raise
 
-    def _in_use(self, matches: list[Match]) -> list[Match]:
-        return [match for match in matches if match.keyframe_id in self._poses]
-
-    def _leave(self, pose: Array) -> None:
-        if ids := list(self._this_visit):
-            distances, angles = offsets(np.array([self._poses[i] for i in ids]), pose)
-            self._this_visit = {
-                keyframe_id
-                for keyframe_id, distance, angle in zip(ids, distances, angles, strict=True)
-                if angle <= _LEAVING * self._config.max_angle
-                and distance <= _LEAVING * self._reach(keyframe_id)
-            }
-
-    def _note_far_ones_around(self, keyframe_id: int) -> None:
-        for own in self._around(keyframe_id):
-            if own not in self._far_ids and self._reach(own) > self._config.max_distance:
-                self._far_ids.add(own)
-                self._far.add(own, self._poses[own])
-
-    def _around(self, keyframe_id: int) -> list[int]:
-        """It, if it is in use, and its neighbours in the order of recording."""
-        row = bisect_left(self._ids, keyframe_id)
-        return self._ids[max(row - 1, 0) : row + 2]
-
-    def _reach(self, keyframe_id: int) -> float:
-        """A fast vehicle leaves keyframes far apart, and the route between them is known too."""
-        strides = [
-            math.dist(self._poses[keyframe_id][:3, 3], self._poses[neighbour][:3, 3])
-            for neighbour in self._around(keyframe_id)
-            if neighbour != keyframe_id
+    def _usable(self, matches: list[Match], zoom: float | None, ratio: float) -> list[Match]:
+        return [
+            match
+            for match in matches
+            if match.keyframe_id in self.poses
+            and is_zoomed_alike(zoom, self.keyframes[match.keyframe_id].zoom, ratio)
         ]
-        stride = min(strides, default=0)
-        return max(self._config.max_distance, stride if stride <= _LONGEST_STRIDE else 0)
+
+
+def is_zoomed_alike(a: float | None, b: float | None, ratio: float = SAME_ZOOM_RATIO) -> bool:
+    """A camera without calibration is like any."""
+    return not (a and b) or max(a / b, b / a) <= ratio

@@ -3,19 +3,22 @@
 import json
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import lru_cache
 
 import cv2
 import numpy as np
 
-from terdnet_ros.alignment.view import View
-from terdnet_ros.errors import InputError
+from terdnet_ros.alignment.aligner import AlignedPair
+from terdnet_ros.errors import InputError, UnusableImageError
 from terdnet_ros.frames import Array, Vector
-from terdnet_ros.mapping.columns import pixels_from, png
+from terdnet_ros.geometry.view import View
+from terdnet_ros.mapping.database import pixels_from, png
 from terdnet_ros.mapping.store import KeyframeStore
 
 _MASK_SIDE = 500
+_SPILL = np.ones((7, 7), np.uint8)  # A mask is a little larger than its object.
+_MIN_LEFT = 0.1  # Of what the image's own zones leave, for a frame to count as compared.
 _IN_FRONT = 0.9  # A surface at less than this share of a box's distance hides the box.
 
 
@@ -34,7 +37,7 @@ class Box:
             raise InputError("A box needs a finite centre, and a size above 0 on each axis.")
 
     @classmethod
-    def of(cls, numbers: Sequence[float]) -> "Box":
+    def from_numbers(cls, numbers: Sequence[float]) -> "Box":
         if len(numbers) != 6:
             raise InputError("A box is six numbers: its centre's x, y and z, then its size.")
         x, y, z, *size = map(float, numbers)
@@ -50,6 +53,22 @@ class Box:
         """True on each pixel whose ray meets the box, unless depth shows something before it."""
         if (self.centre - pose[:3, 3]) @ pose[:3, 2] < -math.hypot(*self.size) / 2:
             return np.zeros(view.size[::-1], bool)  # Behind the camera.
+        enters, leaves = self._crossings(view, pose)
+        meets = (enters <= leaves) & (leaves > 0)
+        if view.inverse_depth is None:
+            return meets
+        return meets & (_IN_FRONT * enters * view.inverse_depth <= 1)
+
+    def filled_in(self, view: View, pose: Array) -> Array:
+        """The same, unless depth shows that the ray goes on to something behind the box."""
+        seen = self.seen_in(view, pose)
+        if view.inverse_depth is None or view.measured is None or not seen.any():
+            return seen
+        is_behind = self._crossings(view, pose)[1] * view.inverse_depth < _IN_FRONT
+        return seen & ~(is_behind & view.measured)
+
+    def _crossings(self, view: View, pose: Array) -> tuple[Array, Array]:
+        """The depths at which each pixel's ray enters and leaves it."""
         rays = view.lens.rays @ pose[:3, :3].T.astype(np.float32)
         rays[rays == 0] = 1e-9
         low, high = (
@@ -57,9 +76,7 @@ class Box:
             for side in (-0.5, 0.5)
         )
         enters = np.maximum.reduce(cv2.split(np.minimum(low, high)))
-        leaves = np.minimum.reduce(cv2.split(np.maximum(low, high)))
-        meets = (enters <= leaves) & (leaves > 0)
-        return meets if view.nearness is None else meets & (_IN_FRONT * enters * view.nearness <= 1)
+        return enters, np.minimum.reduce(cv2.split(np.maximum(low, high)))
 
 
 def rectangle_mask(shares: Sequence[float]) -> Array:
@@ -81,7 +98,7 @@ class Zones:
     def __init__(self, store: KeyframeStore) -> None:
         self.boxes: dict[int, Box] = {}
         self.masks: dict[int, Array] = {}
-        self.of_image = lru_cache(4)(self._of_image)
+        self._image_mask = lru_cache(4)(self._draw_masks)
         rows = store.db.rows("SELECT id, box, mask FROM zones WHERE retired_by IS NULL")
         with store.db.explained("read a zone of"):
             for zone_id, box, mask in rows:
@@ -90,19 +107,31 @@ class Zones:
                 else:
                     self.boxes[zone_id] = Box(**json.loads(box))
 
-    def _of_image(self, size: tuple[int, int]) -> Array | None:
-        masks = [
-            cv2.resize(mask, size, interpolation=cv2.INTER_AREA) for mask in self.masks.values()
-        ]
-        return np.any(masks, axis=0) if masks else None
+    def applied(
+        self, pair: AlignedPair, poses: tuple[Array, Array], keyframe_id: int
+    ) -> AlignedPair:
+        """With their pixels no longer valid. `poses` are the keyframe's and the live one."""
+        back, keyframe, live = pair.alignment.warp.to_keyframe, pair.keyframe.view, pair.live.view
+        valid, wanted = pair.valid, np.ones_like(pair.valid)
+        if self.masks:
+            # The robot's own body is in the keyframe too, and the warp moves it.
+            wanted = ~self._image_mask(live.size)
+            valid = valid & wanted & (back.remap(self._image_mask(keyframe.size).astype("f4")) == 0)
+        for box in self.boxes.values():
+            applies = box.is_in_reach(poses[1]) and keyframe_id <= (
+                box.last_keyframe or keyframe_id
+            )
+            if applies and (seen := box.seen_in(live, poses[1])).any():
+                then = back.remap(box.filled_in(keyframe, poses[0]).astype("f4")) > 0
+                either = (box.filled_in(live, poses[1]) | then).view(np.uint8)
+                valid = valid & ~(seen & (cv2.dilate(either, _SPILL) > 0))
+        if valid.sum() <= _MIN_LEFT * wanted.sum():
+            raise UnusableImageError("ignored zones hide nearly all of this view")
+        return replace(pair, valid=valid)
 
-    def of_world(self, view: View, pose: Array, keyframe_id: int) -> Array | None:
-        seen = [
-            box.seen_in(view, pose)
-            for box in self.boxes.values()
-            if box.is_in_reach(pose) and keyframe_id <= (box.last_keyframe or keyframe_id)
-        ]
-        return np.any(seen, axis=0) if seen else None
+    def _draw_masks(self, size: tuple[int, int]) -> Array:
+        masks = self.masks.values()
+        return np.any([cv2.resize(m, size, interpolation=cv2.INTER_AREA) for m in masks], axis=0)
 
 
 def add_zone(store: KeyframeStore, zone: Box | Array, edit: int) -> int:

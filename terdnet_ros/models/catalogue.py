@@ -1,13 +1,44 @@
-"""The networks that have names."""
+"""Models by name, and what a weights file says of itself. This needs no torch."""
 
+from pathlib import Path
 from typing import Any
 
+from safetensors import SafetensorError, safe_open
+
 from terdnet_ros.errors import ModelError
+from terdnet_ros.files import expanded
 from terdnet_ros.models.spec import ModelSpec
-from terdnet_ros.models.weights_file import read_spec, shipped_weights
+
+FORMAT_VERSION = 5  # Each only added options, so the earlier ones are read as they are.
+_SHIPPED = Path(__file__).parent.parent / "weights"
 
 AS_RELEASED = {"rectified_correlation": True, "upsampler_bias": True}
 TANET_PIXELS = {"pixel_mean": (128 / 255,) * 3, "pixel_std": (128 / 255,) * 3}
+
+
+def shipped_weights() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(_SHIPPED.glob("*.safetensors"))}
+
+
+def find_weights(name_or_file: str) -> Path:
+    return shipped_weights().get(name_or_file, expanded(name_or_file))
+
+
+def read_spec(path: Path) -> ModelSpec:
+    if not path.is_file():
+        raise ModelError(
+            f"No trained model '{path}'. Give a weights file from `terdnet train` or "
+            f"`terdnet import`, or one of: {', '.join(shipped_weights())}."
+        )
+    try:
+        with safe_open(path, "np") as file:
+            metadata = file.metadata() or {}
+        version = int(metadata["terdnet_format"])
+        if version > FORMAT_VERSION:
+            raise ModelError(f"{path} has weights format {version}; upgrade terdnet_ros to use it.")
+        return ModelSpec.model_validate_json(metadata["spec"])
+    except (OSError, KeyError, ValueError, SafetensorError) as error:
+        raise ModelError(f"{path} is not a terdnet_ros weights file ({error!s:.200}).") from error
 
 
 def _terdnet(side: int = 1024, **changes: Any) -> dict[str, Any]:

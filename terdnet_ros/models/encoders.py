@@ -10,13 +10,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.nn.utils import parametrize
 
 from terdnet_ros.config import MAX_WORKING_SIDE
 from terdnet_ros.errors import ModelError
 from terdnet_ros.models.fusion import LEVELS
-from terdnet_ros.models.hub import SOURCES, weights_of
-from terdnet_ros.models.sam import SAM_SIZES, SamEncoder, stock_vit
-from terdnet_ros.models.sam_weights import pretrained_vit
+from terdnet_ros.models.hub import SOURCES, fetch_weights
+from terdnet_ros.models.sam import SAM_SIZES, SamEncoder, pretrained_vit, stock_vit
+from terdnet_ros.models.spec import Architecture
 
 _PATCH_16 = {"patch_size": 16, "img_size": 592}  # 592 px keeps all 37 x 37 positions.
 # How timm is to build it, and how many of its blocks run.
@@ -126,7 +127,7 @@ def _from_timm(name: str, weights: Path | None, pretrained: bool, **options: Any
     model = SOURCES[name].repository.removeprefix("timm/")
     if not pretrained:
         return timm.create_model(model, **options)
-    weights = weights or weights_of(name)
+    weights = weights or fetch_weights(name)
     try:
         source = {"file": str(weights), "custom_load": False}
         return timm.create_model(model, pretrained=True, pretrained_cfg_overlay=source, **options)
@@ -134,3 +135,36 @@ def _from_timm(name: str, weights: Path | None, pretrained: bool, **options: Any
         raise ModelError(
             f"{weights} does not hold timm's {model} ({type(error).__name__})."
         ) from error
+
+
+class _LowRank(nn.Module):
+    def __init__(self, linear: nn.Linear, rank: int) -> None:
+        super().__init__()
+        inputs = linear.in_features
+        self.down = nn.Parameter(torch.randn(rank, inputs) / inputs**0.5)
+        self.up = nn.Parameter(torch.zeros(linear.out_features, rank))
+
+    def forward(self, weight: Tensor) -> Tensor:
+        return weight + self.up @ self.down
+
+
+def tuned(encoder: Encoder, architecture: Architecture) -> Encoder:
+    """Exactly the parameters that are to learn then require gradients."""
+    encoder.requires_grad_(architecture.tuning == "full")
+    projections = [layer for name, layer in encoder.named_modules() if name.endswith("attn.qkv")]
+    if architecture.tuning == "lora":
+        for qkv in projections:
+            parametrize.register_parametrization(
+                qkv, "weight", _LowRank(qkv, architecture.tuning_size)
+            )
+    elif architecture.tuning == "vpt":
+        shape = len(projections), architecture.tuning_size, encoder.channels
+        encoder.prompts = nn.Parameter(0.02 * torch.randn(shape))
+    return encoder
+
+
+def merge_low_ranks(encoder: nn.Module) -> None:
+    """LoRA then costs nothing to run."""
+    for layer in list(encoder.modules()):
+        if parametrize.is_parametrized(layer):
+            parametrize.remove_parametrizations(layer, "weight")

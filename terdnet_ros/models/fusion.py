@@ -1,13 +1,13 @@
 """Feature fusion (section III-B of the paper)."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from terdnet_ros.models.architecture import Architecture
+from terdnet_ros.models.spec import Architecture
 
 LEVELS = 4
 
@@ -93,8 +93,8 @@ class SoftMatching(nn.Module):
         queries = torch.cat([sharpness * looks, pull], -1)
         keys = torch.cat([looks, places, squares], -1)
         values = torch.cat([values[..., 2:], 16 * places], -1)
-        others = (torch.cat(part.chunk(2)[::-1]) for part in (keys, values))
-        misfit = (values - F.scaled_dot_product_attention(queries, *others, scale=1.0)).abs()
+        keys, others = (torch.cat(part.chunk(2)[::-1]) for part in (keys, values))
+        misfit = (values - F.scaled_dot_product_attention(queries, keys, others, scale=1.0)).abs()
         misfit = torch.cat(misfit.chunk(2), dim=1).transpose(1, 2)
         return misfit.reshape(-1, rows, columns, 2 * heads * self.WIDTH).permute(0, 3, 1, 2)
 
@@ -159,3 +159,45 @@ def conv_bn_relu(
         nn.BatchNorm2d(outputs),
         nn.ReLU(),
     )
+
+
+class FeatureNorm(nn.Module):
+    """Standardises channels and gives tokens unit RMS, which turns correlation into cosine.
+
+    With `kept`, only that many principal components remain, which makes the decoder much cheaper.
+    """
+
+    mean: Tensor
+    std: Tensor
+    directions: Tensor | None
+
+    def __init__(self, channels: int, kept: int = 0) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(LEVELS, channels))
+        self.register_buffer("std", torch.ones(LEVELS, channels))
+        self._width = kept or channels
+        directions = torch.eye(channels, kept).repeat(LEVELS, 1, 1) if kept else None
+        self.register_buffer("directions", directions)
+
+    def fit(self, batches: Iterable[Tensor]) -> None:
+        """From features (..., level, C)."""
+        count, total, squares = 0, *self.mean.new_zeros(2, dtype=torch.float64)
+        for features in batches:
+            tokens = features.flatten(0, -3).float().transpose(0, 1)
+            count += tokens.shape[1]
+            total, squares = total + tokens.sum(1).double(), squares + (tokens.mT @ tokens).double()
+        mean = total / count
+        covariance = squares / count - mean[:, :, None] * mean[:, None]
+        std = covariance.diagonal(dim1=1, dim2=2).clamp_min(1e-6).sqrt()
+        self.mean.copy_(mean)
+        self.std.copy_(std)
+        if self.directions is not None:
+            _, axes = torch.linalg.eigh(covariance / (std[:, :, None] * std[:, None]))
+            self.directions.copy_(axes[..., -self.directions.shape[-1] :])
+
+    def forward(self, features: Tensor) -> Tensor:
+        standard = (features - self.mean) / self.std
+        if self.directions is not None:
+            standard = (standard.flatten(0, -3).transpose(0, 1) @ self.directions).transpose(0, 1)
+            standard = standard.reshape(*features.shape[:-1], self._width)
+        return F.normalize(standard, dim=-1, eps=1e-4) * math.sqrt(self._width)

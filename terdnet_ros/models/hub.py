@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from terdnet_ros.errors import ModelError
-from terdnet_ros.files import sha256_of
+from terdnet_ros.files import hash_files
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # It reads this as it is imported.
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
@@ -74,11 +74,11 @@ SOURCES = {
 }
 
 
-def weights_of(encoder: str) -> Path:
+def fetch_weights(encoder: str) -> Path:
     source = SOURCES[encoder]
     # The cache comes first so that a robot with no network starts without waiting for one.
     path = source.cached() or _download(source)
-    if source.sha256 and sha256_of(path) != source.sha256:
+    if source.sha256 and hash_files(path) != source.sha256:
         raise ModelError(
             f"{path.resolve()} is not the published {source.repository}: its SHA-256 differs. "
             "Delete it, and it is downloaded again."

@@ -11,13 +11,12 @@ from torch import Tensor
 
 from terdnet_ros.config import validated
 from terdnet_ros.errors import ModelError
-from terdnet_ros.models.building import ENCODER_PREFIX, build
 from terdnet_ros.models.catalogue import AS_RELEASED, TANET_PIXELS
 from terdnet_ros.models.fusion import LEVELS
 from terdnet_ros.models.pickles import read_pickle
 from terdnet_ros.models.sam import SAM_SIZES
 from terdnet_ros.models.spec import ModelSpec
-from terdnet_ros.models.weights import restore
+from terdnet_ros.models.weights import ENCODER_PREFIX, build, restore
 
 Tensors = dict[str, Tensor]
 _TERDNET_NAMES = {

@@ -1,14 +1,33 @@
 """SAM's image encoder at any size up to 1024 px, with fused attention."""
 
 from functools import partial
+from pathlib import Path
 
 import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
 from segment_anything.modeling.image_encoder import Attention, ImageEncoderViT
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from terdnet_ros.errors import ModelError
+from terdnet_ros.models.hub import fetch_weights
+from terdnet_ros.models.pickles import read_pickle
+
 # Channels, blocks and heads.
 SAM_SIZES = {"sam-b": (768, 12, 12), "sam-l": (1024, 24, 16), "sam-h": (1280, 32, 16)}
+
+# From the names on Hugging Face to SAM's own, applied in this order.
+_RENAMES = {
+    "vision_encoder.": "image_encoder.",
+    "neck.conv1": "neck.0",
+    "neck.layer_norm1": "neck.1",
+    "neck.conv2": "neck.2",
+    "neck.layer_norm2": "neck.3",
+    ".layers.": ".blocks.",
+    "layer_norm": "norm",
+    "projection": "proj",
+}
 
 
 def stock_vit(name: str) -> ImageEncoderViT:
@@ -105,3 +124,29 @@ def _row_and_column(h: int, w: int, like: Tensor) -> Tensor:
     """(h, w, h + w): one at each token's row, and at its column."""
     y, x, slot = (torch.arange(size, device=like.device) for size in (h, w, h + w))
     return ((slot == y[:, None, None]) | (slot == h + x[:, None])).to(like.dtype)
+
+
+def pretrained_vit(name: str, path: Path | None = None) -> ImageEncoderViT:
+    """Stock SAM from a Hugging Face file or SAM's own `.pth`; downloaded without a path."""
+    path = path or fetch_weights(name)
+    with torch.device("meta"):
+        vit = stock_vit(name)
+    try:
+        vit.load_state_dict(_encoder_tensors(path), assign=True)
+    except (OSError, RuntimeError, SafetensorError, ModelError) as error:
+        raise ModelError(
+            f"{path} does not hold SAM ViT-{name[-1].upper()} weights: {error!s:.200}"
+        ) from error
+    return vit
+
+
+def _encoder_tensors(path: Path) -> dict[str, Tensor]:
+    stored = load_file(path) if path.suffix == ".safetensors" else read_pickle(path)
+    tensors = {}
+    for key, tensor in stored.items():
+        name = str(key)
+        for theirs, ours in _RENAMES.items():
+            name = name.replace(theirs, ours)
+        if name.startswith("image_encoder."):
+            tensors[name.removeprefix("image_encoder.")] = tensor
+    return tensors

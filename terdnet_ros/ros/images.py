@@ -10,7 +10,7 @@ from typing import Any
 from std_msgs.msg import Header
 
 from terdnet_ros.frames import NANOSECONDS, Array
-from terdnet_ros.sources.route_bag import raw_image, serialised
+from terdnet_ros.inputs.writing import raw_image, serialised
 
 _TRIAL = """
 import sys

@@ -10,10 +10,9 @@ from launch.actions import DeclareLaunchArgument, Shutdown
 from launch_ros.actions import Node
 from launch_ros.parameter_descriptions import ParameterValue
 
-from terdnet_ros.config import Settings
+from terdnet_ros.config import Settings, read_settings
 from terdnet_ros.files import expanded
 from terdnet_ros.ros.middleware import has_own_transports, profile_variable
-from terdnet_ros.settings_file import read_settings
 
 SHARE = Path(get_package_share_directory("terdnet_ros"))
 RVIZ = DeclareLaunchArgument("rviz", default_value="false", description="Also start RViz.")

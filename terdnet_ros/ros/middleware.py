@@ -1,7 +1,11 @@
-"""What large images need of the middleware. Launch files use it too, so it imports no rclpy."""
+"""What differs between ROS 2's middlewares, and waiting on an executor."""
 
 import os
+import time
+from collections.abc import Callable
 from pathlib import Path
+
+from rclpy.executors import Executor
 
 _FAST_DDS_2, _FAST_DDS_3 = "FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_DEFAULT_PROFILES_FILE"
 _RELIABLE = "Make the camera's QoS reliable, or use its compressed topic."
@@ -34,3 +38,20 @@ def loss_cure(rmw: str) -> str:
         f"Start the camera driver with {profile_variable()} set to this package's "
         "config/fastdds_large_images.xml."
     )
+
+
+def spin_until(executor: Executor, condition: Callable[[], object], seconds: float) -> bool:
+    """Whether the condition came true in time."""
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            return False
+        executor.spin_once(timeout_sec=0.05)
+    return True
+
+
+def spin_to(executor: Executor, moment: float) -> None:
+    """By `time.monotonic`. It spins once even if that has passed."""
+    executor.spin_once(timeout_sec=0)
+    while (left := moment - time.monotonic()) > 0:
+        executor.spin_once(timeout_sec=left)

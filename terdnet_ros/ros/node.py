@@ -10,12 +10,11 @@ from rclpy.lifecycle import LifecycleNode, TransitionCallbackReturn
 
 from terdnet_ros.config import TUNABLE, Config, default_map_path
 from terdnet_ros.errors import InputError
-from terdnet_ros.ros.confinement import check_paths
 from terdnet_ros.ros.diagnostics import Diagnostics
 from terdnet_ros.ros.outputs import Outputs
 from terdnet_ros.ros.parameters import Parameters
 from terdnet_ros.ros.pipeline import Pipeline
-from terdnet_ros.ros.services import Services
+from terdnet_ros.ros.services import Services, check_paths
 
 
 class ScdNode(LifecycleNode):
@@ -51,7 +50,7 @@ class ScdNode(LifecycleNode):
     def finish(self) -> None:
         """Complete the frames in hand, then raise whatever ended the worker."""
         if self.pipeline:
-            self.pipeline.worker.stop()
+            self.pipeline.finish()
         self._report()
         self._configured.close()
         if self.failure:

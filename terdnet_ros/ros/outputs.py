@@ -1,26 +1,69 @@
 """Publishing results, events and the state of the map."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from geometry_msgs.msg import Point, Vector3
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile
 from rclpy.serialization import deserialize_message
 from sensor_msgs.msg import Image, PointCloud2, PointField
-from std_msgs.msg import Header
-from visualization_msgs.msg import MarkerArray
+from std_msgs.msg import ColorRGBA, Header
+from visualization_msgs.msg import Marker, MarkerArray
 
 from terdnet_ros import msg
 from terdnet_ros.detection.overlay import draw_overlay
-from terdnet_ros.frames import Array, Event, Result
+from terdnet_ros.frames import Array, Event, Kind, Result
+from terdnet_ros.inputs.writing import event_message, result_message, serialised
+from terdnet_ros.monitoring import Coverage
 from terdnet_ros.patrol import Patrol
 from terdnet_ros.ros.images import bridge, image_message
-from terdnet_ros.ros.markers import draw_markers
-from terdnet_ros.sources.output_messages import event_message, result_message
-from terdnet_ros.sources.route_bag import serialised
+
+_MOST_KEYFRAMES = 3000  # A larger map is thinned out.
+_GREY, _BLUE, _WHITE = (0.6, 0.6, 0.6, 1.0), (0.12, 0.54, 0.75, 1.0), (1.0, 1.0, 1.0, 1.0)
+_TINTS = {
+    Kind.APPEARED: (0.91, 0.35, 0.05, 0.7),
+    Kind.DISAPPEARED: (0.6, 0.3, 0.9, 0.7),
+    Kind.CHANGED: (0.95, 0.8, 0.1, 0.7),
+}
 
 _QUEUE = 10
 _LATCHED_EVENTS = QoSProfile(depth=100, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+
+
+def draw_markers(header: Header, coverage: Coverage, events: Sequence[Event]) -> MarkerArray:
+    def marker(
+        group: str, number: int, shape: int, size: Sequence[float], colour: Sequence[float]
+    ) -> Marker:
+        tint = ColorRGBA(**dict(zip("rgba", colour, strict=True)))
+        return Marker(
+            header=header, ns=group, id=number, type=shape, scale=_xyz(Vector3, size), color=tint
+        )
+
+    markers = [Marker(header=header, action=Marker.DELETEALL)]
+    known = coverage.poses()
+    poses = [(i, known[i]) for i in list(known)[:: len(known) // _MOST_KEYFRAMES + 1]]
+    checked = [(i, pose) for i, pose in poses if i in coverage.checked]
+    for group, own, side, colour in (
+        ("keyframes", poses, 0.06, _GREY),
+        ("coverage", checked, 0.1, _BLUE),
+    ):
+        if own:
+            markers.append(marker(group, 0, Marker.SPHERE_LIST, (side,) * 3, colour))
+            markers[-1].points = [_xyz(Point, pose[:3, 3].tolist()) for _, pose in own]
+    for event in events:
+        box = marker("events", event.id, Marker.CUBE, event.size, _TINTS[event.kind])
+        label = marker("labels", event.id, Marker.TEXT_VIEW_FACING, (0.2,) * 3, _WHITE)
+        box.pose.position, label.pose.position = (_xyz(Point, event.position) for _ in range(2))
+        label.pose.position.z += event.size[2] / 2 + 0.2
+        label.text = f"{event.id}:{event.kind.value}"
+        markers += [box, label]
+    return MarkerArray(markers=markers)
+
+
+def _xyz(kind: type, values: Sequence[float]) -> Any:
+    return kind(**dict(zip("xyz", values, strict=True)))
 
 
 class Outputs:
@@ -60,7 +103,7 @@ class Outputs:
         self._topics["change_points"].publish(_cloud(header, points))
         if self._is_watched("markers"):
             events = [track.event for track in tracks]
-            self._topics["markers"].publish(draw_markers(header, patrol.coverage, events))
+            self._topics["markers"].publish(draw_markers(header, patrol.monitor.coverage, events))
 
     def _is_watched(self, topic: str) -> bool:
         return bool(self._topics[topic].get_subscription_count())

@@ -1,25 +1,31 @@
 """A configured node's way from an image to its outputs: convert, call the patrol, publish."""
 
+import faulthandler
 import logging
+import math
+import os
+import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
-from threading import Lock
+from threading import Condition, Lock, Thread, Timer
 
 from rclpy.node import Node
 
 from terdnet_ros.config import Config
+from terdnet_ros.editing import in_words
 from terdnet_ros.errors import explained
 from terdnet_ros.frames import NANOSECONDS, Frame, Result
+from terdnet_ros.inputs.messages import Message, read_stamp
+from terdnet_ros.inputs.synchroniser import Arrival, Synchroniser
 from terdnet_ros.patrol import Patrol
 from terdnet_ros.ros.diagnostics import Diagnostics
 from terdnet_ros.ros.inputs import Inputs
 from terdnet_ros.ros.outputs import Outputs
-from terdnet_ros.ros.watchdog import Watchdog
-from terdnet_ros.ros.worker import NewestWins
-from terdnet_ros.sources.assembler import FrameAssembler
-from terdnet_ros.sources.messages import Message, stamp_of
-from terdnet_ros.upkeep.description import in_words
+
+_SHARE_UNTIL_ALARM = 0.1
+_GRACE_SECONDS = 2.0
 
 _LOG = logging.getLogger(__name__)
 _REPEAT_WARNING_AFTER = 30.0
@@ -27,13 +33,85 @@ _JITTER = 0.98  # A camera at exactly the capped rate loses no frame.
 Listener = Callable[[Message, Result, float], None]
 
 
+class Watchdog:
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self._began: float | None = None
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        timer = Timer(self._seconds, self._end_process)
+        timer.start()
+        # This timer fires even if the frame holds the interpreter up. It comes second, because
+        # it reads the threads' stacks without a lock, and can crash on one that is running.
+        faulthandler.dump_traceback_later(self._seconds + _GRACE_SECONDS, exit=True)
+        self._began = time.monotonic()
+        try:
+            yield
+        finally:
+            self._began = None
+            timer.cancel()
+            faulthandler.cancel_dump_traceback_later()
+
+    @property
+    def alarm(self) -> str:
+        now = time.monotonic()
+        if (taken := now - (self._began or now)) < _SHARE_UNTIL_ALARM * self._seconds:
+            return ""
+        return f"A frame has taken {taken:.0f} s. At frame_timeout the node exits."
+
+    def _end_process(self) -> None:
+        print(f"A frame outlasted frame_timeout, {self._seconds:g} s.", file=sys.stderr, flush=True)
+        faulthandler.dump_traceback()
+        os._exit(1)  # An orderly exit would wait for the frame.
+
+
+class NewestWins:
+    """At most one job runs and one waits, so delay and memory are bounded at any input rate."""
+
+    def __init__(self) -> None:
+        self.superseded = 0
+        self.error: Exception | None = None  # What ended the thread, for its owner to report.
+        self._changed = Condition()
+        self._waiting: Callable[[], None] | None = None
+        self._stopping = False
+        self._thread = Thread(target=self._run, name="patrol", daemon=True)
+        self._thread.start()
+
+    def submit(self, job: Callable[[], None]) -> None:
+        with self._changed:
+            self.superseded += self._waiting is not None
+            self._waiting = job
+            self._changed.notify()
+
+    def stop(self) -> None:
+        """Finish the running job and the waiting one."""
+        with self._changed:
+            self._stopping = True
+            self._changed.notify()
+        self._thread.join()
+
+    def _run(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._waiting or self._stopping)
+                job, self._waiting = self._waiting, None
+            if job is None:
+                return
+            try:
+                job()
+            except Exception as error:
+                self.error = error
+                return
+
+
 class Pipeline:
     def __init__(
         self, node: Node, config: Config, outputs: Outputs, diagnostics: Diagnostics
     ) -> None:
         self._outputs, self._diagnostics = outputs, diagnostics
-        self._assembler = FrameAssembler(config)
-        self._inputs = Inputs(node, config, self._assembler, self._take_up)
+        self._synchroniser = Synchroniser(config)
+        self._inputs = Inputs(node, config, self._synchroniser, self._take_up)
         try:
             self.patrol = Patrol(config)
         except BaseException:
@@ -41,8 +119,8 @@ class Pipeline:
             raise
         self.busy = Lock()  # Held by whoever uses the patrol's map or its store of events.
         self.is_active, self.is_paused = False, config.paused
-        # Each hears of the frames that arrive while it is listed, even in a pause.
-        self.listeners: list[Listener] = []
+        # Each hears of the frames that arrive from its time on, even in a pause.
+        self.listeners: dict[Listener, float] = {}
         self.worker, self._watchdog = NewestWins(), Watchdog(config.frame_timeout)
         self._skipped, self._last_stamp = 0, 0
         self._warned: dict[str, float] = {}
@@ -77,25 +155,38 @@ class Pipeline:
         if self.is_active:
             self._outputs.publish_state(patrol)
 
-    def _take_up(self, image: Message, depth: Message | None = None) -> None:
-        stamp, rate = stamp_of(image), self.patrol.config.max_rate
-        is_early = rate and 0 < stamp - self._last_stamp < _JITTER * NANOSECONDS / rate
-        if not self.is_active or (not self.listeners and (self.is_paused or is_early)):
-            self._skipped += 1
-            return
-        self._last_stamp = stamp
-        self.worker.submit(
-            partial(self._process, image, depth, time.monotonic(), [*self.listeners])
-        )
+    def finish(self) -> None:
+        """Complete the frames in hand."""
+        self._inputs.release(math.inf)
+        self.worker.stop()
 
-    def _process(
-        self, image: Message, depth: Message | None, arrival: float, listeners: list[Listener]
-    ) -> None:
-        self._assembler.wait_for_pose(image)
-        frame = self._assembler.assemble(image, depth)
+    def _take_up(self, arrival: Arrival) -> None:
+        stamp, rate = read_stamp(arrival.image), self.patrol.config.max_rate
+        listeners = [own for own, since in self.listeners.items() if arrival.time >= since]
+        is_early = rate and 0 < stamp - self._last_stamp < _JITTER * NANOSECONDS / rate
+        if self.is_active and (listeners or not (self.is_paused or is_early)):
+            self._last_stamp = stamp
+            self.worker.submit(partial(self._process, arrival, listeners))
+            return
+        self._skipped += 1
+        if self.is_paused and self.patrol.retriever.visit.keyframe_ids:
+            self._follow(arrival.image)
+
+    def _follow(self, image: Message) -> None:
+        """A paused node still notices the robot leave, so that its return is a new visit."""
+        pose = self._synchroniser.find_pose(image)
+        if pose is not None and self.busy.acquire(blocking=False):
+            try:
+                self.patrol.retriever.visit.follow(read_stamp(image), pose)
+            finally:
+                self.busy.release()
+
+    def _process(self, arrival: Arrival, listeners: list[Listener]) -> None:
+        image = arrival.image
+        frame = self._synchroniser.assemble(image, arrival.depth)
         with self.busy, self._watchdog.watching():
             result = self.patrol.process(frame) if isinstance(frame, Frame) else frame
-        latency = time.monotonic() - arrival
+        latency = time.monotonic() - arrival.time
         self._outputs.publish(image.header, result, latency, self.patrol.config.map_frame)
         self._diagnostics.record(result, latency)
         for listener in listeners:

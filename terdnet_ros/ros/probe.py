@@ -1,5 +1,6 @@
 """Listening to a robot as the node would, to say what is wrong with its topics, QoS or TF."""
 
+import math
 import time
 from collections import deque
 from collections.abc import Iterator
@@ -13,17 +14,16 @@ from rclpy.executors import SingleThreadedExecutor
 from rclpy.impl.logging_severity import LoggingSeverity
 from rclpy.utilities import get_rmw_implementation_identifier
 
-from terdnet_ros.checkup.finding import Finding
 from terdnet_ros.config import Config
 from terdnet_ros.detection.quality import check_usable
+from terdnet_ros.doctor import Finding
 from terdnet_ros.errors import InputError, UnusableImageError
-from terdnet_ros.frames import Frame, Result, StampWatch, Status, size_of
+from terdnet_ros.frames import Frame, Result, StampWatch, Status, image_size
+from terdnet_ros.inputs.messages import Message, read_frame_id, read_stamp
+from terdnet_ros.inputs.synchroniser import Synchroniser
 from terdnet_ros.ros.images import bridge
 from terdnet_ros.ros.inputs import LOSS, Inputs
-from terdnet_ros.ros.middleware import loss_cure
-from terdnet_ros.ros.waiting import spin_until
-from terdnet_ros.sources.assembler import FrameAssembler
-from terdnet_ros.sources.messages import Message, frame_of, stamp_of
+from terdnet_ros.ros.middleware import loss_cure, spin_until
 
 _JUDGED = 30  # The last images. The very last may still lack their poses.
 _SHORTEST = 4.0  # Seconds. A slow second publisher of a transform takes that long to show.
@@ -44,7 +44,7 @@ def check_ros() -> Iterator[Finding]:
 
 
 def check_robot(config: Config, seconds: float) -> Iterator[Finding]:
-    context, assembler = Context(), FrameAssembler(config)
+    context, synchroniser = Context(), Synchroniser(config)
     context.init(args=[])
     node = rclpy.create_node("doctor", namespace="scd", context=context)
     node.get_logger().set_level(LoggingSeverity.WARN)
@@ -55,13 +55,16 @@ def check_robot(config: Config, seconds: float) -> Iterator[Finding]:
         """A best-effort camera's losses show only over several seconds."""
         if len(heard) < _JUDGED or not inputs.image.is_reliable or time.monotonic() < earliest:
             return False
-        return assembler.has_pose(heard[_JUDGED // 2][0])
+        return synchroniser.has_pose(heard[_JUDGED // 2][0])
 
     try:
-        inputs = Inputs(node, config, assembler, lambda *messages: heard.append(messages))
+        inputs = Inputs(
+            node, config, synchroniser, lambda own: heard.append((own.image, own.depth))
+        )
         executor = SingleThreadedExecutor(context=context)
         executor.add_node(node)
         spin_until(executor, has_heard_enough, seconds)
+        inputs.release(math.inf)
         problems = inputs.problems_so_far()
     except InputError as error:
         problems = [str(error)]
@@ -80,15 +83,17 @@ def check_robot(config: Config, seconds: float) -> Iterator[Finding]:
         cure = loss_cure(get_rmw_implementation_identifier())
         yield Finding("QoS", "ok", f"The camera is best effort. If images go missing: {cure}")
     watch = StampWatch()
-    if stalled := [watch.fault(stamp_of(image)) for image, *_ in heard][-1]:
+    for image, *_ in heard:
+        watch.add(read_stamp(image))
+    if stalled := watch.fault:
         yield Finding("images", "warning", f"No event can follow: {stalled}.")
-    camera = frame_of(heard[-1][0])
-    frames = (assembler.assemble(*messages) for messages in reversed(heard))
+    camera = read_frame_id(heard[-1][0])
+    frames = (synchroniser.assemble(*messages) for messages in reversed(heard))
     newest = next(frames)
     best = next((f for f in chain([newest], frames) if isinstance(f, Frame)), newest)
     yield from _about(best, camera, config)
     if isinstance(best, Frame):
-        for text in assembler.tree.contradictions(camera, config.map_frame):
+        for text in synchroniser.tree.contradictions(camera, config.map_frame):
             yield Finding("TF", "warning", f"Conflict: {text}. Unless you mean that, stop one.")
 
 
@@ -105,7 +110,7 @@ def _about(frame: Frame | Result, camera: str, config: Config) -> Iterator[Findi
     except UnusableImageError as error:
         yield Finding("images", "FAILED", f"Unusable: {error}. Check the lens and the exposure.")
     else:
-        yield Finding("images", "ok", "{}x{}.".format(*size_of(frame.image)))
+        yield Finding("images", "ok", "{}x{}.".format(*image_size(frame.image)))
     if frame.camera is None:
         cure = "Calibrate the camera, or set camera_info_topic."
         yield Finding("images", "warning", f"A moving camera needs CameraInfo for events. {cure}")

@@ -10,18 +10,57 @@ from rclpy.qos import DurabilityPolicy, QoSProfile
 from sensor_msgs.msg import Image
 from std_msgs.msg import Header
 
-from terdnet_ros.frames import Array
-from terdnet_ros.robustness.cases import Case, load_cases
-from terdnet_ros.robustness.scenario import as_markdown, check_retention, run_scenario
-from terdnet_ros.robustness.settings import RobustnessConfig
-from terdnet_ros.robustness.trial import Trial, subject_settings
+from terdnet_ros.evaluation.robustness import (
+    Trial,
+    as_markdown,
+    check_retention,
+    run_scenario,
+    subject_settings,
+)
+from terdnet_ros.evaluation.robustness_cases import Case, RobustnessConfig, load_cases
+from terdnet_ros.frames import Array, Frame, Result, Status
+from terdnet_ros.inputs import writing
+from terdnet_ros.inputs.messages import decode_image
+from terdnet_ros.inputs.writing import result_from
+from terdnet_ros.ros.client import MASKS, NodeClient
 from terdnet_ros.ros.images import image_message
 from terdnet_ros.ros.parameters import Parameters
-from terdnet_ros.ros.remote_patrol import INPUT_SETTINGS, RemotePatrol
+
+_INPUTS = {
+    "camera_info": "sensor_msgs/msg/CameraInfo",
+    "image": "sensor_msgs/msg/Image",
+    "pose": "geometry_msgs/msg/PoseStamped",
+}
+# What the node needs to listen to a RemotePatrol. The topics are in its own namespace.
+INPUT_SETTINGS = {
+    "image_topic": "image",
+    "pose_topic": "pose",
+    "pose_frame": writing.CAMERA_FRAME,
+    "pose_wait": 10.0,
+}
 
 NAMESPACE = "robustness"
 _VIEWS = QoSProfile(depth=10, durability=DurabilityPolicy.TRANSIENT_LOCAL)  # Discovery takes time.
 _SUBJECTS = {True: "aligned", False: "unaligned"}
+
+
+class RemotePatrol(NodeClient):
+    """Used like a Patrol: a frame goes out, and its result comes back."""
+
+    def wait_until_ready(self) -> None:
+        self.connect({f"{self.namespace}/{topic}": kind for topic, kind in _INPUTS.items()})
+
+    def process(self, frame: Frame) -> Result:
+        info, images, poses = (f"{self.namespace}/{topic}" for topic in _INPUTS)
+        if frame.camera is not None:
+            self.publish(info, writing.camera_info(frame.stamp, frame.camera))
+        image = writing.raw_image(frame.stamp, frame.image)
+        # The node waits for the pose, so sending it last lets the calibration arrive in time.
+        answer = self.show(images, image, (poses, writing.pose_stamped(frame.stamp, frame.pose)))
+        masks = [self.latest(mask, image) for mask in MASKS if answer.status == Status.COMPARED]
+        for messages in self.heard.values():
+            messages.clear()
+        return result_from(answer, [decode_image(mask)[..., 0].copy() for mask in masks])
 
 
 def subject_nodes(config: RobustnessConfig, scratch: Path) -> dict[str, dict[str, Any]]:

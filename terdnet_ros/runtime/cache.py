@@ -62,17 +62,17 @@ def mark_used(entry: Path, kept: int) -> None:
     """Removes all but that many of the last used files or folders beside it."""
     with suppress(OSError):
         os.utime(entry)
-        for unused in sorted(entries_of(entry.parent), key=os.path.getmtime)[:-kept]:
+        for unused in sorted(list_entries(entry.parent), key=os.path.getmtime)[:-kept]:
             shutil.rmtree(unused) if unused.is_dir() else unused.unlink()
 
 
 def forget_features() -> None:
-    for path in entries_of(_root() / "features"):
+    for path in list_entries(_root() / "features"):
         with suppress(OSError):  # The purge that asks for this is already done.
             path.unlink()
 
 
-def entries_of(folder: Path) -> list[Path]:
+def list_entries(folder: Path) -> list[Path]:
     """Each is named by a hash. TERDNET_CACHE may be a folder that holds the user's files too."""
     return [path for path in folder.glob("*") if _ENTRY.fullmatch(path.name)]
 

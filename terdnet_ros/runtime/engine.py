@@ -1,8 +1,9 @@
-"""What the detector needs of a network, whatever runs it."""
+"""What the detector needs of a network, and the engine for ONNX graphs. This needs no torch."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -12,6 +13,10 @@ from terdnet_ros.models.spec import ModelSpec
 
 # The image and then its features, each a batch of one, wherever the engine keeps them.
 Encoded = Sequence[Any]
+
+ENCODER, DECODER = "encoder.onnx", "decoder.onnx"
+KEYFRAME_ENCODER = "keyframe_encoder.onnx"  # Only where t0 has an encoder of its own.
+EXPORT_FORMAT = 1
 
 
 class Engine(ABC):
@@ -55,3 +60,56 @@ class Engine(ABC):
         """Runtimes compile for each size that they see. That need not delay the first frame."""
         image = self.shrink(image)
         self.decode(self.encode(image, keyframe=True), self.encode(image))
+
+
+class Graph(Protocol):
+    """One ONNX file in a runtime. Several threads may share it."""
+
+    facts: Mapping[str, str]  # The file's metadata.
+    outputs: Sequence[str]
+    device: str
+    arithmetic: str  # The number format and the runtime.
+
+    def run(self, inputs: Mapping[str, Array]) -> Sequence[Array]:
+        """The first is an image. Those that the graph does not take are passed over."""
+
+
+def decoder_inputs(*features: Iterable[str]) -> list[str]:
+    """From the names of t0's features, and of t1's."""
+    return [f"t{visit}_{name}" for visit, own in enumerate(features) for name in ("image", *own)]
+
+
+class ExportedEngine(Engine):
+    def __init__(self, folder: Path, load: Callable[[Path], Graph]) -> None:
+        self._encoder, self._decoder = (_loaded(folder / name, load) for name in (ENCODER, DECODER))
+        self.facts = facts = self._encoder.facts
+        self.has_keyframe_encoder = "keyframe_encoder" in facts
+        self._keyframe_encoder = (
+            _loaded(folder / KEYFRAME_ENCODER, load) if self.has_keyframe_encoder else self._encoder
+        )
+        others = self._decoder.facts, self._keyframe_encoder.facts
+        if "terdnet_format" not in facts or others != (facts, facts):
+            raise ModelError(f"The graphs in {folder} are not from one `terdnet export`.")
+        if (version := int(facts["terdnet_format"])) > EXPORT_FORMAT:
+            raise ModelError(
+                f"{folder} has export format {version}; upgrade terdnet_ros to use it."
+            )
+        self.spec, self.stride = ModelSpec.model_validate_json(facts["spec"]), int(facts["stride"])
+        self._inputs = decoder_inputs(self._keyframe_encoder.outputs, self._encoder.outputs)
+        self.description = f"{self._encoder.device} ({self._encoder.arithmetic})"
+        self.identity = f"{facts['fingerprint']} {self.description}"
+
+    def encode(self, image: Array, *, keyframe: bool = False) -> Encoded:
+        encoder = self._keyframe_encoder if keyframe else self._encoder
+        return [image[None], *encoder.run({"image": image[None]})]
+
+    def decode(self, t0: Encoded, t1: Encoded) -> Array:
+        self.refuse_overflow(*t0[1:], *t1[1:])  # In some runtimes, a ReLU turns NaN into zero.
+        return self._decoder.run(dict(zip(self._inputs, (*t0, *t1), strict=True)))[0][0]
+
+
+def _loaded(path: Path, load: Callable[[Path], Graph]) -> Graph:
+    try:
+        return load(path)
+    except Exception as error:  # A runtime's errors share no other base.
+        raise ModelError(f"Cannot load {path}: {error!s:.300}") from error

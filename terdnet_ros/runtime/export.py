@@ -7,27 +7,35 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import cv2
+import numpy as np
 import onnx
 import torch
 from torch import Tensor, nn
 
-from terdnet_ros.errors import explained
+from terdnet_ros.config import ModelConfig
+from terdnet_ros.errors import ModelError, explained
+from terdnet_ros.frames import Array
 from terdnet_ros.models.network import Network
 from terdnet_ros.models.weights import load_model
-from terdnet_ros.runtime.exported import (
+from terdnet_ros.runtime.engine import (
     DECODER,
     ENCODER,
     EXPORT_FORMAT,
     KEYFRAME_ENCODER,
+    ExportedEngine,
     decoder_inputs,
 )
-from terdnet_ros.runtime.halves import DecoderHalf, EncoderHalf
+from terdnet_ros.runtime.loading import graph_loader
 from terdnet_ros.runtime.quantisation import quantise
+from terdnet_ros.runtime.torch_engine import DecoderModule, EncoderModule
 
 _OPSET = 18
 # Rows and columns. Both exceed SAM's window, since torch would take a count of one for a constant.
 _EXAMPLE_TOKENS = 15, 17
 _LARGEST_FILE = 1.9e9  # Protobuf's limit. A larger graph keeps its weights beside it.
+
+_ALLOWED = {"float32": 1e-4, "int8": 2e-2}
 
 
 def export(model: Network, folder: Path, fingerprint: str, *, int8: bool) -> None:
@@ -55,10 +63,10 @@ def export(model: Network, folder: Path, fingerprint: str, *, int8: bool) -> Non
     pair = [*model.encode(image, keyframe=True), *model.encode(image.clone())]
     t0, t1 = (model.feature_axes(keyframe=keyframe) for keyframe in (True, False))
     shapes = (tuple(map(free, [whole, *t0.values(), whole, *t1.values()])),)
-    decoder = _traced(DecoderHalf(model), pair, shapes, decoder_inputs(t0, t1), ["probability"])
+    decoder = _traced(DecoderModule(model), pair, shapes, decoder_inputs(t0, t1), ["probability"])
     _save(decoder, facts, folder / DECODER)
     for name, keyframe in encoders.items():
-        half, outputs = EncoderHalf(model, keyframe=keyframe), t0 if keyframe else t1
+        half, outputs = EncoderModule(model, keyframe=keyframe), t0 if keyframe else t1
         encoder = _traced(half, [image], (free(whole),), ["image"], list(outputs))
         if int8:
             quantise(encoder.graph)
@@ -109,3 +117,24 @@ def main() -> None:
     except Exception as error:
         print(explained(error) or f"Compiling failed: {error!r:.300}")
         sys.exit(1)
+
+
+def departure_from_torch(folder: Path, config: ModelConfig) -> float:
+    """The mean difference of their scores. Raises if it is more than rounding explains."""
+    engine = ExportedEngine(folder, graph_loader(ModelConfig()))
+    model = load_model(config.model, config.encoder_weights)
+    pair = [engine.shrink(image) for image in _pair()]
+    t0, t1 = (torch.from_numpy(image)[None] for image in pair)
+    expected = model.compare(model.encode(t0, keyframe=True), model.encode(t1))
+    scores = engine.compare(engine.encode(pair[0], keyframe=True), engine.encode(pair[1]))
+    departure = float(np.abs(scores - expected[0].numpy()).mean())
+    if not departure <= _ALLOWED[engine.facts["precision"]]:
+        raise ModelError(f"The export's scores differ from torch's by {departure:.1g} on average.")
+    return departure
+
+
+def _pair() -> tuple[Array, Array]:
+    """Of another shape than the one that was traced."""
+    blotches = np.random.default_rng(0).integers(256, size=(12, 16, 3), dtype=np.uint8)
+    before = cv2.resize(blotches, (640, 480), interpolation=cv2.INTER_CUBIC)
+    return before, cv2.rectangle(before.copy(), (200, 150, 180, 140), (200, 60, 40), cv2.FILLED)

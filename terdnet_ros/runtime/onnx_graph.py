@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from terdnet_ros.errors import ModelError
-from terdnet_ros.files import sha256_of
+from terdnet_ros.files import hash_files
 from terdnet_ros.frames import Array
 from terdnet_ros.runtime import cpu
 from terdnet_ros.runtime.cache import cache_folder, mark_used
-from terdnet_ros.runtime.exported import Graph
+from terdnet_ros.runtime.engine import Graph
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # It reads this as it is imported.
 import onnxruntime
@@ -92,7 +92,7 @@ def _providers(path: Path, gpu: int | None, half: bool) -> list[tuple[str, dict[
 
 def _engine_folder(graph: Path, half: bool) -> Path:
     """An engine is named for its tensors and not their values, so each graph has a folder."""
-    content = sha256_of(graph, *graph.parent.glob(f"{graph.name}.data"))
+    content = hash_files(graph, *graph.parent.glob(f"{graph.name}.data"))
     folder = cache_folder("tensorrt") / f"{content[:32]}-float{16 if half else 32}"
     folder.mkdir(exist_ok=True)
     mark_used(folder, _KEPT)

@@ -13,7 +13,7 @@ import numpy as np
 from terdnet_ros.frames import Array
 from terdnet_ros.runtime import cpu
 from terdnet_ros.runtime.cache import cache_folder, mark_used, read_arrays, write_arrays
-from terdnet_ros.runtime.exported import Graph
+from terdnet_ros.runtime.engine import Graph
 
 # Without this module, OpenVINO does not report to its makers that it was imported.
 sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]

@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.spatial.transform import Rotation
 
-from terdnet_ros.alignment.lens import Lens
 from terdnet_ros.errors import InputError
-from terdnet_ros.frames import Array, sampled
+from terdnet_ros.frames import Array, remap_image
+from terdnet_ros.geometry.camera import Lens
 from terdnet_ros.simulation.plan import Lighting
 from terdnet_ros.simulation.site import Place, Site
 from terdnet_ros.simulation.solids import Solid
@@ -102,7 +102,7 @@ class Renderer:
         self._renderer.scene.flags[mujoco.mjtRndFlag.mjRND_SHADOW] = in_colour
         interpolation = cv2.INTER_LINEAR if in_colour else cv2.INTER_NEAREST
         view = self._renderer.render()
-        return sampled(view, self._samples, interpolation)
+        return remap_image(view, self._samples, interpolation)
 
     def _add(self, body: Any, solids: Sequence[Solid]) -> None:
         for solid in solids:

@@ -2,21 +2,20 @@
 
 import json
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 from numpy.random import Generator
 from scipy.spatial.transform import Rotation
 
-from terdnet_ros.alignment.lens import Lens
 from terdnet_ros.frames import NANOSECONDS, Array, Camera, Frame
-from terdnet_ros.mapping.trajectory import pose_matrix
-from terdnet_ros.simulation.loop import Loop
+from terdnet_ros.geometry.camera import Lens
+from terdnet_ros.geometry.poses import pose_matrix
+from terdnet_ros.inputs.writing import MOUNT, RouteBag
 from terdnet_ros.simulation.plan import RoutePlan
 from terdnet_ros.simulation.renderer import LIGHTS, Renderer
-from terdnet_ros.simulation.site import Site
-from terdnet_ros.sources.route_bag import MOUNT, RouteBag
+from terdnet_ros.simulation.site import Loop, Site
 
 _SIZE = (640, 480)
 _START = 1_800_000_000 * NANOSECONDS
@@ -39,8 +38,8 @@ class Route:
     def __init__(self, plan: RoutePlan) -> None:
         self.plan, self.site = plan, Site(plan)
         self.frames_per_lap = round(self.site.loop.length / plan.step)
-        self._camera = camera_of(plan)
-        self._renderer = Renderer(self.site, Lens.of(self._camera, _SIZE))
+        self._camera = make_camera(plan)
+        self._renderer = Renderer(self.site, Lens.from_camera(self._camera, _SIZE))
 
     def true_pose(self, index: int) -> Array:
         """The second lap's frames fall between those of the first."""
@@ -53,6 +52,10 @@ class Route:
         """Each is wrong by the plan's whole error, in a direction of its own."""
         plan, rng = self.plan, self.plan.random(f"pose {index}")
         return self.true_pose(index) @ pose_error(rng, plan.pose_error, plan.pose_angle_error)
+
+    def drive(self, frames: range) -> list[Shot]:
+        """Without depth."""
+        return [replace(s, frame=replace(s.frame, depth=None)) for s in map(self.shot, frames)]
 
     def shot(self, index: int) -> Shot:
         plan, lap, pose = self.plan, index // self.frames_per_lap, self.true_pose(index)
@@ -93,7 +96,7 @@ class Route:
         self._renderer.close()
 
 
-def camera_of(plan: RoutePlan) -> Camera:
+def make_camera(plan: RoutePlan) -> Camera:
     (width, height), half_field = _SIZE, np.radians(plan.field_of_view) / 2
     is_fisheye = plan.lens == "fisheye"
     focal = width / 2 / (half_field if is_fisheye else np.tan(half_field))

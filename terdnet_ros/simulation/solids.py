@@ -9,8 +9,8 @@ from numpy.random import Generator
 
 from terdnet_ros.errors import InputError
 from terdnet_ros.frames import Array
-from terdnet_ros.image_files import read_rgb
-from terdnet_ros.simulation.textures import carton_face
+from terdnet_ros.images import read_rgb
+from terdnet_ros.simulation.fields import carton_face
 
 CARTON_COLOURS = [(190, 150, 100), (170, 125, 80), (205, 175, 130), (215, 215, 205), (80, 120, 170)]
 _WIDEST, _TALLEST = 0.75, 1.1

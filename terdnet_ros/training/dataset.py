@@ -1,8 +1,13 @@
-"""Batches of scenes. A frozen encoder's features are computed once and kept on disk."""
+"""Batches of scenes, whole or cropped. A frozen encoder's features are kept on disk."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+import logging
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple, Protocol
 from uuid import uuid4
@@ -13,13 +18,72 @@ from numpy.random import Generator
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
+from torch.nn import functional as F
 
-from terdnet_ros.frames import Array
+from terdnet_ros.evaluation.datasets import Sets
+from terdnet_ros.frames import Array, image_size
 from terdnet_ros.models.network import Network
 from terdnet_ros.models.terdnet import TerdNet
 from terdnet_ros.runtime.cache import has_room
-from terdnet_ros.training.crops import Crops
+from terdnet_ros.simulation.fields import log_uniform
+from terdnet_ros.training.distributed import ProcessGroup
+from terdnet_ros.training.material import Material
+from terdnet_ros.training.pair_scenes import PairScenes, training_and_validation
+from terdnet_ros.training.places import Window
+from terdnet_ros.training.recipe import Recipe, Scale
 from terdnet_ros.training.scenes import Pair, Scene
+from terdnet_ros.training.supply import SceneSupply
+
+_LOG = logging.getLogger(__name__)
+Progress = Callable[[range, str], Iterable[int]]
+
+
+@dataclass(frozen=True)
+class Crops:
+    """A window of one size in each pair of a batch, and the colours that it is shown in."""
+
+    size: tuple[int, int]  # As the network gets it.
+    windows: list[Window]
+    mirrored: bool
+    colours: Array  # (pair, image, 4, 3): a matrix for red, green, blue and one.
+
+    @classmethod
+    def random(cls, rng: Generator, scale: Scale, stride: int, scene: tuple[int, int]) -> "Crops":
+        size = stride * np.array(scale.tokens)
+        shape = size * np.exp(rng.normal(0, 0.08, 2))
+        sides = np.rint(shape * (scene / shape).min() * log_uniform(rng, *scale.field)).astype(int)
+        corners = rng.integers(scene - sides + 1, size=(scale.batch, 2))
+        windows = [np.s_[y : y + sides[1], x : x + sides[0]] for x, y in corners]
+        # A grey stays grey, while the hues of both images turn alike.
+        hues = rng.normal(0, 0.2, (scale.batch, 1, 3, 3)) * rng.random((scale.batch, 1, 1, 1))
+        hues = np.eye(3) + hues - hues.mean(axis=2, keepdims=True)
+        light = rng.normal(0, 0.12, (scale.batch, 1, 1, 1)) + rng.normal(
+            0, 0.02, (scale.batch, 2, 1, 3)
+        )
+        offsets = rng.normal(0, 2, (scale.batch, 2, 1, 1)).repeat(3, axis=3)
+        colours = np.concatenate([hues * np.exp(light), offsets], axis=2).astype(np.float32)
+        return cls((int(size[0]), int(size[1])), windows, rng.random() < 0.5, colours)
+
+    def __getitem__(self, pairs: slice) -> "Crops":
+        return replace(self, windows=self.windows[pairs], colours=self.colours[pairs])
+
+    def shown(self, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        """From the windows' uint8 images (2, B, H, W, 3) and labels (B, H, W)."""
+        if self.mirrored:
+            images, labels = images.flip(3), labels.flip(2)
+        colours = torch.from_numpy(self.colours).to(images.device).transpose(0, 1).flatten(0, 1)
+        pixels = torch.baddbmm(
+            colours[:, 3:], images.flatten(0, 1).flatten(1, 2).float(), colours[:, :3]
+        )
+        pixels = pixels.unflatten(1, images.shape[2:4]).permute(0, 3, 1, 2)
+        shrinks, shape = self.size[0] < images.shape[3], self.size[::-1]
+        pixels = F.interpolate(
+            pixels, shape, mode="bilinear" if shrinks else "bicubic", antialias=shrinks
+        )
+        pixels = pixels.round().clamp(0, 255).byte().permute(0, 2, 3, 1).unflatten(0, (2, -1))
+        return pixels.contiguous(), F.interpolate(labels[:, None], shape, mode="nearest-exact")[
+            :, 0
+        ]
 
 
 class Scenes(Protocol):
@@ -54,7 +118,7 @@ class Batches:
             next(model.encoder.parameters()).detach().float().cpu().numpy().tobytes()
         )
 
-    def of(self, pairs: Sequence[Pair]) -> Batch:
+    def gather(self, pairs: Sequence[Pair]) -> Batch:
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
             scenes = list(pool.map(self.scenes.__getitem__, [index for index, *_ in pairs]))
         both = [(scene, visits) for scene, (_, *visits) in zip(scenes, pairs, strict=True)]
@@ -109,3 +173,46 @@ class Batches:
         """Static and changed pixels."""
         counts = sum(np.bincount(label.ravel(), minlength=2)[:2] for label in self.scenes.labels())
         return torch.tensor(counts + 1, dtype=torch.float32, device=self._device)
+
+
+@dataclass(frozen=True)
+class Splits:
+    recipe: Recipe
+    model: Network
+    work: Path
+    processes: ProcessGroup
+    progress: Progress
+
+    def prepare(self, data: Material | Sets) -> tuple[Batches, Batches, int]:
+        """Training, validation, and the steps of the run."""
+        recipe, stride = self.recipe, self.model.stride
+        size = recipe.scene_size(stride)
+        if isinstance(data, Material):
+            supply = partial(SceneSupply, recipe, data, size, self.work / "scenes")
+            return self._made_up(supply()), self._made_up(supply(validation=True)), recipe.steps
+        pairs, held_back = training_and_validation(data, recipe)
+        _LOG.info("%d training pairs, and %d for validation", len(pairs), len(held_back))
+        if not recipe.crop_step:
+            size = recipe.spec.working_size(*image_size(pairs[0].truth()), stride)
+        training = PairScenes(pairs, recipe, size, augment=True)
+        validation = PairScenes(held_back, recipe, size, augment=False)
+        steps = math.ceil(recipe.epochs * training.epoch / recipe.batch) or recipe.steps
+        return self._batches(training), self._batches(validation), steps
+
+    def _batches(self, scenes: Scenes) -> Batches:
+        gigabytes = 0 if self.recipe.scales else self.recipe.feature_cache
+        return Batches(self.model, scenes, self.work / "features", gigabytes)
+
+    def _made_up(self, supply: SceneSupply) -> Batches:
+        """Each process makes its share. On a disk of its own, it makes the rest when needed."""
+        batches, threads = self._batches(supply), torch.get_num_threads()
+        own = supply.turns[self.processes.share]
+        with ThreadPoolExecutor(threads) as pool:
+            # Making and encoding alternate, because the encoder slows badly on shared cores.
+            for start in self.progress(range(0, len(own), threads), "Making scenes"):
+                for scene in list(chain(*pool.map(supply.turn, own[start : start + threads])))[
+                    : len(supply)
+                ]:
+                    batches.prepare(scene)
+        self.processes.wait()
+        return batches

@@ -12,13 +12,14 @@ import numpy as np
 from numpy.random import Generator
 
 from terdnet_ros.alignment.aligner import align
-from terdnet_ros.alignment.view import View
 from terdnet_ros.errors import InputError
+from terdnet_ros.evaluation.datasets import Sets, labelled_sets
 from terdnet_ros.frames import Array
-from terdnet_ros.image_files import decode, find_images, read_rgb
-from terdnet_ros.training.places import VISITS, Place, Visit
+from terdnet_ros.geometry.view import View
+from terdnet_ros.images import decode, find_images, read_rgb
+from terdnet_ros.inputs.pairs import Polarity
+from terdnet_ros.training.places import VISITS, Place, Props, Visit
 from terdnet_ros.training.recipe import Recipe
-from terdnet_ros.training.things import Props
 
 Item = TypeVar("Item")
 _REAL = "revisits", "multiview"  # Unchanged places at other times, and from other positions.
@@ -26,7 +27,7 @@ _REAL_SHARE = 0.55
 _PLANE_SHARE = 0.25  # Of their alignments. A plane leaves all the parallax in.
 
 
-def one_of(rng: Generator, items: Sequence[Item]) -> Item:
+def pick(rng: Generator, items: Sequence[Item]) -> Item:
     return items[int(rng.integers(len(items)))]
 
 
@@ -77,17 +78,19 @@ class Material:
         if sets and rng.random() < _REAL_SHARE:
             return self._revisited(rng, sets)
         album = self._albums[_by_root_of_size(rng, {k: len(v) for k, v in self._albums.items()})]
-        return Place.of_photo(_any_image(album, rng), _any_image(album, rng))
+        return Place.from_photo(_any_image(album, rng), _any_image(album, rng))
 
     def _revisited(self, rng: Generator, sets: Sequence[str]) -> Place:
         sizes = {name: sum(map(len, self._revisits[name])) for name in sets}
         name = _by_root_of_size(rng, sizes)
         first, *others = self._visits(rng, name)
         anchor = read_rgb(first)
-        visits, view = [Visit.whole(anchor)], View.of(anchor)
+        visits, view = [Visit.whole(anchor)], View.from_image(anchor)
         for image in map(read_rgb, others):
             is_plane = rng.random() < _PLANE_SHARE
-            alignment = align(view, View.of(image), "homography" if is_plane else "parallax")
+            alignment = align(
+                view, View.from_image(image), "homography" if is_plane else "parallax"
+            )
             if alignment.confirmed or name in self._fixed_cameras:
                 visits.append(Visit.whole(image).seen_from(anchor, alignment.warp))
             if len(visits) == VISITS:
@@ -115,11 +118,11 @@ class Material:
 
 
 def _any_image(paths: Sequence[Path], rng: Generator) -> Array:
-    return read_rgb(one_of(rng, paths))
+    return read_rgb(pick(rng, paths))
 
 
 def _cutout(paths: Sequence[Path], rng: Generator) -> Array:
-    path = one_of(rng, paths)
+    path = pick(rng, paths)
     try:
         image = decode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)
     except InputError as error:
@@ -140,3 +143,19 @@ def _by_root_of_size(rng: Generator, sizes: dict[Item, int]) -> Item:
     """Large collections come more often, but do not drown the small ones."""
     weights = np.array(list(sizes.values())) ** 0.4
     return list(sizes)[rng.choice(len(sizes), p=weights / weights.sum())]
+
+
+def open_data(root: Path, recipe: Recipe, polarity: Polarity | None = None) -> Material | Sets:
+    """Of several sets, those that are named for the recipe's benchmark."""
+    if (root / "photos").is_dir():
+        return Material(root, recipe)
+    sets = labelled_sets(root, polarity=polarity)
+    own = {n: pairs for n, pairs in sets.items() if recipe.benchmark in n.lower().split("/")}
+    return own or sets
+
+
+def identify_data(data: Material | Sets) -> list[tuple[str, int]]:
+    """The same on another machine, or once the data has moved."""
+    if isinstance(data, Material):
+        return data.files
+    return [(f"{p.t1.name} {p.palette}", p.t1.stat().st_size) for own in data.values() for p in own]

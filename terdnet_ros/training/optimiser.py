@@ -11,7 +11,6 @@ from torch import Tensor, nn
 
 from terdnet_ros.models.network import Network
 from terdnet_ros.training.recipe import Recipe
-from terdnet_ros.training.team import Team
 
 _WARM_UP = 0.04
 _MOMENTUM = 0.9
@@ -67,8 +66,8 @@ def orthogonalised(matrices: Sequence[Tensor]) -> list[Tensor]:
 class Optimiser:
     """Adam, or Muon for the decoder's kernels and Adam for the rest, at a falling rate."""
 
-    def __init__(self, model: Network, recipe: Recipe, team: Team) -> None:
-        self._recipe, self._team = recipe, team
+    def __init__(self, model: Network, recipe: Recipe) -> None:
+        self._recipe = recipe
         self._parameters = [p for p in model.parameters() if p.requires_grad]
         kernels = [p for p in model.decoder.parameters() if p.ndim == 4]
         others = [p for p in model.decoder.parameters() if p.ndim != 4]
@@ -83,7 +82,6 @@ class Optimiser:
         for part in self._parts:
             part.zero_grad()
         loss.backward()
-        self._team.average(p.grad for p in self._parameters if p.grad is not None)
         if self._recipe.max_gradient:
             nn.utils.clip_grad_norm_(self._parameters, self._recipe.max_gradient)
         cosine = min(done / _WARM_UP, 1) * (1 + math.cos(math.pi * done)) / 2

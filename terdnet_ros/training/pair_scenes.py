@@ -12,10 +12,10 @@ import numpy as np
 from numpy.random import Generator
 
 from terdnet_ros.errors import InputError
-from terdnet_ros.frames import Array, resized, resized_mask, size_of
-from terdnet_ros.image_files import read_rgb
-from terdnet_ros.sources.datasets import Sets, of_split
-from terdnet_ros.sources.pairs import LabelledPair
+from terdnet_ros.evaluation.datasets import Sets, select_split
+from terdnet_ros.frames import Array, image_size, resized, resized_mask
+from terdnet_ros.images import read_rgb
+from terdnet_ros.inputs.pairs import LabelledPair
 from terdnet_ros.training.places import IGNORE
 from terdnet_ros.training.recipe import Recipe
 from terdnet_ros.training.scenes import Pair, Scene
@@ -40,7 +40,7 @@ def training_and_validation(sets: Sets, recipe: Recipe) -> tuple[list[LabelledPa
     training, validation = (
         [
             (f"{name}/{p.place}", p)
-            for name, own in of_split(sets, s, recipe.fold).items()
+            for name, own in select_split(sets, s, recipe.fold).items()
             for p in own
         ]
         for s in ("train", "validation")
@@ -77,8 +77,8 @@ class PairScenes:
     def __getitem__(self, index: int) -> Scene:
         view = self._views[index // 2]
         t1 = read_rgb(view.pair.t1)
-        t0, size = read_rgb(view.pair.t0), size_of(t1)
-        if size_of(t0) != size:
+        t0, size = read_rgb(view.pair.t0), image_size(t1)
+        if image_size(t0) != size:
             t0 = resized(t0, size)
 
         def shown(pixels: Array) -> Array:
@@ -118,7 +118,7 @@ def _views_of(pair: LabelledPair, recipe: Recipe, augment: bool) -> list[_View]:
         return [_View(pair)]
     lefts: Sequence[int | None] = [None]
     if recipe.crop_step:
-        width, height = size_of(pair.truth())
+        width, height = image_size(pair.truth())
         lefts = range(0, max(width - height, 0) + 1, recipe.crop_step if augment else height)
     turns = range(4 if recipe.rotations and augment else 1)
     return [_View(pair, *variant) for variant in product(lefts, turns)]

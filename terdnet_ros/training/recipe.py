@@ -1,15 +1,14 @@
-"""The settings of a training run."""
+"""The settings of a training run, and of an adaptation."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from terdnet_ros.config import MAX_WORKING_SIDE, Settings, validated
-from terdnet_ros.models.architecture import AnyArchitecture, Architecture
+from terdnet_ros.config import MAX_WORKING_SIDE, Config, Settings, validated
+from terdnet_ros.inputs.pairs import FOLDS
 from terdnet_ros.models.catalogue import TANET_PIXELS, spec_named
-from terdnet_ros.models.spec import ModelSpec, Side
-from terdnet_ros.sources.pairs import FOLDS
+from terdnet_ros.models.spec import AnyArchitecture, Architecture, ModelSpec, Side
 
 FOR_INFERENCE = {"threshold", "outline", "gpu_resolution"}  # Changing them keeps a checkpoint.
 Share = Annotated[float, Field(ge=0.05, le=1)]
@@ -60,7 +59,7 @@ class Recipe(Settings):
     learning_rate: PositiveFloat = 1e-4
     schedule: Literal["cosine", "linear"] = "cosine"
     encoder_rate: PositiveFloat = 1.0
-    settled_share: float = Field(0.0, ge=0, lt=1)
+    settled_share: float = Field(0.0, ge=0, le=1)
     layer_decay: float = Field(1.0, gt=0, le=1)
     weight_decay: float = Field(0.0, ge=0)
     max_gradient: float = Field(1.0, ge=0)
@@ -97,3 +96,12 @@ class Recipe(Settings):
 
     def scene_size(self, stride: int) -> tuple[int, int]:
         return self.input_size or (self.scene_tokens[0] * stride, self.scene_tokens[1] * stride)
+
+
+class AdaptConfig(Config):
+    false_alarms: float = Field(
+        0.02, ge=0, le=100, description="Percent of unchanged pixels that may be flagged."
+    )
+    minutes: float = Field(
+        9.0, ge=0.1, le=600, description="It ends within about this time, with fewer frames."
+    )

@@ -11,18 +11,17 @@ from numpy.random import Generator
 from scipy.spatial.transform import Rotation
 
 from terdnet_ros.alignment.aligner import align
-from terdnet_ros.alignment.lens import Lens
-from terdnet_ros.alignment.view import View
-from terdnet_ros.frames import Array, resized, size_of
-from terdnet_ros.mapping.trajectory import pose_matrix
-from terdnet_ros.simulation.fields import log_uniform
+from terdnet_ros.frames import Array, image_size, resized
+from terdnet_ros.geometry.camera import Lens
+from terdnet_ros.geometry.poses import pose_matrix
+from terdnet_ros.geometry.view import View
+from terdnet_ros.simulation.fields import log_uniform, mottled
 from terdnet_ros.simulation.plan import RoutePlan
 from terdnet_ros.simulation.renderer import LIGHTS, Lights, Renderer
-from terdnet_ros.simulation.route import camera_of, camera_pose, pose_error
+from terdnet_ros.simulation.route import camera_pose, make_camera, pose_error
 from terdnet_ros.simulation.site import LooseObject, Site
 from terdnet_ros.simulation.solids import Solid, carton_or_drum, model_from
-from terdnet_ros.simulation.textures import mottled
-from terdnet_ros.training.material import Material, one_of
+from terdnet_ros.training.material import Material, pick
 from terdnet_ros.training.places import VISITS, Place, Visit
 
 _LAPS = np.arange(VISITS) * 2 // VISITS
@@ -46,10 +45,10 @@ def rendered_places(
     site.fixed += _furniture(rng, site)
     if rng.random() < 0.75:
         site.fixed = [_papered(rng, solid, material) for solid in site.fixed]
-    camera = camera_of(plan)
+    camera = make_camera(plan)
 
     def place(renderer: Renderer, travelled: float) -> Place:
-        spread, has_depth = rng.choice([0.3, 1, 1.7, 2.5]), rng.random() < 0.4
+        spread, has_depth = pick(rng, [0.3, 1, 1.7, 2.5]), rng.random() < 0.4
         has_pose, aside = has_depth or rng.random() < 0.6, rng.uniform(-70, 15)
         visits, views, mount = [], [], _mount(rng)
         lights = _lights(rng)
@@ -66,7 +65,7 @@ def rendered_places(
             visits.append(Visit(image, np.uint8(_NEW if lap else _GONE) * is_own))
             reported = pose @ pose_error(rng, 0.04 * spread, spread)
             known = (camera, reported, depth if has_depth else None) if has_pose else ()
-            views.append(View.of(image, *known))
+            views.append(View.from_image(image, *known))
         warped = [
             visit.seen_from(visits[0].image, align(views[0], view).warp)
             for visit, view in zip(visits[1:], views[1:], strict=True)
@@ -74,7 +73,9 @@ def rendered_places(
         return Place([visits[0], *warped], material.photo(rng), True, [_LAPS == 0, _LAPS == 1])
 
     # Drawn larger, as a camera's image is, so that edges are smooth at the working size.
-    with closing(Renderer(site, Lens.of(camera, (size[0] * 3 // 2, size[1] * 3 // 2)))) as renderer:
+    with closing(
+        Renderer(site, Lens.from_camera(camera, (size[0] * 3 // 2, size[1] * 3 // 2)))
+    ) as renderer:
         return [
             place(renderer, site.loop.length * (i + rng.random()) / count) for i in range(count)
         ]
@@ -123,7 +124,7 @@ def _clutter(rng: Generator, site: Site, material: Material) -> Iterator[LooseOb
         position = site.loop.at(rng.random() * site.loop.length, rng.uniform(0.8, 2.1))[0]
         position[2] = rng.uniform(0.3, 1.6) * (rng.random() < 0.2)  # As if on a shelf.
         spot = position, rng.uniform(0, np.pi)
-        change, places = one_of(
+        change, places = pick(
             rng, [("added", (None, spot)), ("removed", (spot, None)), ("none", (spot, spot))]
         )
         yield LooseObject(thing, change, places)
@@ -132,7 +133,7 @@ def _clutter(rng: Generator, site: Site, material: Material) -> Iterator[LooseOb
 def _papered(rng: Generator, solid: Solid, material: Material) -> Solid:
     if rng.random() < 0.5:
         return solid
-    photo = resized(material.photo(rng), size_of(solid.texture))
+    photo = resized(material.photo(rng), image_size(solid.texture))
     share = rng.uniform(0.3, 1)
     return replace(solid, texture=(share * photo + (1 - share) * solid.texture).astype(np.uint8))
 

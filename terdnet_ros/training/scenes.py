@@ -9,8 +9,8 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from terdnet_ros.detection.composite import with_stand_in
-from terdnet_ros.frames import Array, size_of
+from terdnet_ros.frames import Array, image_size
+from terdnet_ros.geometry.warp import with_stand_in
 from terdnet_ros.simulation.fields import (
     blend,
     displace,
@@ -19,10 +19,8 @@ from terdnet_ros.simulation.fields import (
     polygon,
     smooth_noise,
 )
-from terdnet_ros.training.appearance import Sensor, light, weather
-from terdnet_ros.training.places import IGNORE, VISITS, Place, Window
-from terdnet_ros.training.things import Props, Thing, furnish
-from terdnet_ros.training.vegetation import Grove
+from terdnet_ros.training.appearance import Grove, Sensor, light, weather
+from terdnet_ros.training.places import IGNORE, VISITS, Place, Props, Thing, Window, furnish
 
 # Pairs of severity and of parallax, from a parked camera to another line in bad weather.
 _CONDITIONS = {
@@ -59,7 +57,7 @@ class Scene(NamedTuple):
         """1 where either visit shows a thing that the other lacks, else 0 or IGNORE."""
         bits = []
         for own, other in ((t0, t1), (t1, t0)):
-            table = np.uint8(~self.present[other])
+            table = (~self.present[other]).astype(np.uint8)
             table[[_BLACK, IGNORE]] = 2, 4
             bits.append(cv2.LUT(self.front[own], table))
         return cv2.LUT(bits[0] | bits[1], _LABEL_OF_BITS)
@@ -106,16 +104,19 @@ def make_scene(rng: Generator, place: Place, size: tuple[int, int], props: Props
     if place.is_real:
         severity, parallax = 0.5 * severity, 0.4 * parallax
     sensor = Sensor.random(rng)
-    nearness, own_nearness = _nearness(rng, size[::-1]), rng.normal(0, 0.7, len(things))
+    inverse_depth, own_inverse_depth = (
+        _inverse_depth(rng, size[::-1]),
+        rng.normal(0, 0.7, len(things)),
+    )
     numbers = range(len(place.present) + 1, _BLACK)
 
     images: list[Array] = []
     fronts = []
     for index, visit in enumerate(place.visits):
         shift = rng.normal(0, unit * parallax, 2) * (1, 0.5)
-        flow = _flow(rng, nearness, shift, unit * parallax)
+        flow = _flow(rng, inverse_depth, shift, unit * parallax)
         image, front = weather(rng, visit.image, severity).copy(), visit.front.copy()
-        for number, thing, near in zip(numbers, things, own_nearness, strict=False):
+        for number, thing, near in zip(numbers, things, own_inverse_depth, strict=False):
             if thing.present[index]:
                 if parallax > 1 and not thing.is_background:
                     thing = thing.from_aside(rng, 0.012 * parallax)
@@ -140,7 +141,7 @@ def make_scene(rng: Generator, place: Place, size: tuple[int, int], props: Props
     return Scene(np.stack(images), np.stack(fronts), present)
 
 
-def _nearness(rng: Generator, shape: tuple[int, int]) -> Array:
+def _inverse_depth(rng: Generator, shape: tuple[int, int]) -> Array:
     """A made-up inverse depth, relative to the plane that alignment removed."""
     steps = [polygon(rng, shape) * rng.normal(0, 0.5) for _ in range(2)]
     return 0.6 * smooth_noise(rng, shape, 0.8 * min(shape)) + cv2.blur(
@@ -148,12 +149,16 @@ def _nearness(rng: Generator, shape: tuple[int, int]) -> Array:
     )
 
 
-def _flow(rng: Generator, nearness: Array, shift: Array, parallax: float) -> Array:
+def _flow(rng: Generator, inverse_depth: Array, shift: Array, parallax: float) -> Array:
     """Pixel offsets from stepping sideways and forwards, and from imperfect alignment."""
-    outwards = pixel_grid(nearness.shape) / np.float32(nearness.shape[::-1]) - 0.5
+    outwards = (
+        pixel_grid(inverse_depth.shape) / np.array(inverse_depth.shape[::-1], np.float32) - 0.5
+    )
     motion = np.column_stack([np.eye(2) * rng.normal(0, 1.5 * parallax), shift])
     residual = rng.normal(0, parallax * np.array([0.5, 0.5, 0.35]), (2, 3))
-    return nearness[..., None] * cv2.transform(outwards, motion) + cv2.transform(outwards, residual)
+    return inverse_depth[..., None] * cv2.transform(outwards, motion) + cv2.transform(
+        outwards, residual
+    )
 
 
 def paste(
@@ -166,7 +171,7 @@ def paste(
         foot = thing.centre[1] + offset[1] + len(thing.sprite) / 2 - window[0].start
         lean, squash = np.clip(rng.normal(0, 0.7), -1, 1), rng.uniform(-0.4, 0.8)
         flatten = np.array([[1, lean, -lean * foot], [0, squash, (1 - squash) * foot]])
-        shadow = cv2.warpAffine(alpha, flatten, size_of(alpha))
+        shadow = cv2.warpAffine(alpha, flatten, image_size(alpha))
         shadow = cv2.GaussianBlur(shadow, (0, 0), log_uniform(rng, 0.6, 6))
         under *= 1 - rng.uniform(0.2, 0.7) * shadow[..., None]
     under[:] = blend(under, drawn[..., :3], alpha[..., None])

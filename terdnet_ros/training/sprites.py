@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from terdnet_ros.frames import Array, resized, size_of
+from terdnet_ros.frames import Array, image_size, resized
 from terdnet_ros.simulation.fields import (
     blend,
     log_uniform,
@@ -16,7 +16,7 @@ from terdnet_ros.simulation.fields import (
     ragged_noise,
     smooth_noise,
 )
-from terdnet_ros.training.vegetation import foliage_of
+from terdnet_ros.training.appearance import find_foliage
 
 _MIN_DETAIL = 0.018
 
@@ -24,7 +24,7 @@ _MIN_DETAIL = 0.018
 def cutout(rng: Generator, rgba: Array, size: float) -> Array:
     sprite = rgba[:, :: rng.choice([-1, 1])]
     scale = size / max(sprite.shape[:2]) * np.array([rng.uniform(0.85, 1.15), 1])
-    width, height = np.maximum(scale * size_of(sprite), 4).astype(int)
+    width, height = np.maximum(scale * image_size(sprite), 4).astype(int)
     return resized(sprite, (width, height)).astype(np.float32) / 255
 
 
@@ -33,8 +33,8 @@ def patch(rng: Generator, photo: Array, size: float) -> Array:
     aspect = log_uniform(rng, 0.3, 1) if rng.random() < 0.88 else rng.uniform(0.06, 0.15)
     rows, columns = rng.permutation([max(int(size), 6), max(int(size * aspect), 5)]).tolist()
     wanted = np.array([columns, rows]) / log_uniform(rng, 0.15, 1.3)
-    width, height = np.minimum(wanted, size_of(photo)).astype(int).clip(1)
-    left, top = rng.integers(np.array(size_of(photo)) - (width, height) + 1)
+    width, height = np.minimum(wanted, image_size(photo)).astype(int).clip(1)
+    left, top = rng.integers(np.array(image_size(photo)) - (width, height) + 1)
     colours = resized(photo[top : top + height, left : left + width], (columns, rows))
     alpha = polygon(rng, (rows, columns))
     if aspect > 0.3 and rng.random() < 0.45:
@@ -52,7 +52,8 @@ def panel(rng: Generator, size: float) -> Array:
     for _ in range(rng.integers(4)):
         corners = np.sort(rng.random((2, 2)), axis=0) * (columns, rows)
         shade = (colour * rng.uniform(0.5, 1.2)).tolist()
-        cv2.rectangle(colours, *corners.astype(int).tolist(), shade, 1 + int(size / 80))
+        first, last = corners.astype(int).tolist()
+        cv2.rectangle(colours, first, last, shade, 1 + int(size / 80))
     return np.dstack([colours.clip(0, 1), polygon(rng, (rows, columns))])
 
 
@@ -67,7 +68,7 @@ def cable(rng: Generator, size: float) -> Array:
         np.zeros((side, side), np.uint8),
         round(log_uniform(rng, 1.5, 2.5 + size / 25)),
     )
-    cv2.polylines(strokes, [np.int32(16 * path)], False, (255,), thickness, cv2.LINE_AA, 4)
+    cv2.polylines(strokes, [(16 * path).astype(np.int32)], False, (255,), thickness, cv2.LINE_AA, 4)
     return _inked(rng, strokes)
 
 
@@ -77,18 +78,18 @@ def writing(rng: Generator, size: float) -> Array:
     (width, height), below = cv2.getTextSize(letters, font, 2, weight)
     strokes = np.zeros((height + below + 16, width + 16), np.uint8)
     cv2.putText(strokes, letters, (8, height + 8), font, 2, (255,), weight, cv2.LINE_AA)
-    strokes = cv2.dilate(strokes, np.ones((3, 3)))
+    cv2.dilate(strokes, np.ones((3, 3)), strokes)
     scale = max(size / max(strokes.shape), 16 / len(strokes))
-    return _inked(rng, resized(strokes, np.ceil(scale * np.array(size_of(strokes))).astype(int)))
+    return _inked(rng, resized(strokes, np.ceil(scale * np.array(image_size(strokes))).astype(int)))
 
 
 def stain(rng: Generator, size: float) -> Array:
     shape = int(size * rng.uniform(0.3, 1)) + 6, int(size) + 6
-    return _inked(rng, np.uint8(255 * _blot(rng, shape)))
+    return _inked(rng, (255 * _blot(rng, shape)).astype(np.uint8))
 
 
 def _blot(rng: Generator, shape: tuple[int, int]) -> Array:
-    distance = np.linalg.norm(pixel_grid(shape) / np.float32(shape[::-1]) - 0.5, axis=2)
+    distance = np.linalg.norm(pixel_grid(shape) / np.array(shape[::-1], np.float32) - 0.5, axis=2)
     edge = np.minimum(0.33 + 0.1 * ragged_noise(rng, shape, min(shape) / 2), 0.48)
     return np.clip((edge - distance) * min(shape), 0, 1)
 
@@ -116,7 +117,7 @@ def recoloured(rng: Generator, rgba: Array) -> Array:
 def paint(rng: Generator, scene: Array) -> Array:
     """A part of the scene in another colour. Like the next three, it is as large as the scene."""
     inside = _segment(rng, scene, log_uniform(rng, 0.03, 0.2), rng.random(2))
-    alpha = cv2.GaussianBlur(inside * (foliage_of(scene) < 0.3), (0, 0), 0.7)
+    alpha = cv2.GaussianBlur(inside * (find_foliage(scene) < 0.3), (0, 0), 0.7)
     return recoloured(rng, np.dstack([scene, alpha]))
 
 
@@ -166,7 +167,7 @@ def graft(rng: Generator, scene: Array, elsewhere: Array) -> Array:
     guide, centre = scene if rng.random() < 0.5 else elsewhere, rng.uniform((0, 0.2), (1, 0.95))
     inside = _segment(rng, guide, log_uniform(rng, 0.06, 0.7), centre)
     colours = _in_the_light_of(rng, elsewhere, scene, inside)
-    inside *= cv2.blur(foliage_of(elsewhere), (15, 15)) < 0.5  # Leaves are no change.
+    inside *= cv2.blur(find_foliage(elsewhere), (15, 15)) < 0.5  # Leaves are no change.
     return _where_unlike(rng, colours, scene, inside)
 
 
@@ -176,9 +177,9 @@ def _segment(rng: Generator, image: Array, reach: float, centre: Array) -> Array
     radii = min(shape) * reach * np.exp(rng.normal((0.15, -0.15), 0.3))
     x, y = ((np.arange(n) - c * n) / r for n, c, r in zip(shape[::-1], centre, radii, strict=True))
     power = rng.choice([2, 6])
-    distance = np.float32(x**power + y[:, None] ** power) ** np.float32(1 / power)
+    distance = (x**power + y[:, None] ** power).astype(np.float32) ** np.float32(1 / power)
     distance += 0.15 * ragged_noise(rng, shape, max(radii.min(), 2))
-    markers = np.int32(2) * (distance < 0.65) + (distance > 1.3)
+    markers = (2 * (distance < 0.65) + (distance > 1.3)).astype(np.int32)
     basins = cv2.watershed(cv2.convertScaleAbs(cv2.blur(image, (3, 3)), alpha=255), markers)
     return cv2.dilate((basins == 2).astype(np.float32), np.ones((3, 3)))
 
@@ -209,7 +210,7 @@ def heap(rng: Generator, piece: Callable[[float], Array], size: float) -> Array:
     pieces = [piece(rows * rng.uniform(0.25, 0.8)) for _ in range(5)]
     for index in range(rng.integers(8, 40)):
         sprite = pieces[index % len(pieces)]
-        middle = np.array(size_of(sprite)) / 2
+        middle = np.array(image_size(sprite)) / 2
         move: Array = cv2.getRotationMatrix2D(
             middle.tolist(), rng.normal(0, 40), rng.uniform(0.6, 1)
         )

@@ -1,1 +1,0 @@
-"""What `terdnet doctor` looks at, but for the live topics."""

@@ -1,0 +1,204 @@
+"""Edits that a user makes to a map, by command or by service. Each says what it did."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
+
+import cv2
+import numpy as np
+
+from terdnet_ros.config import Config, MapConfig
+from terdnet_ros.errors import InputError, MapError
+from terdnet_ros.events.store import EventStore, Snapshot
+from terdnet_ros.frames import Array, Event, Frame, State, image_size, resized, resized_mask
+from terdnet_ros.geometry.view import View
+from terdnet_ros.geometry.warp import with_stand_in
+from terdnet_ros.mapping.keyframe_map import PoseIndex, holds_for_one_run, is_zoomed_alike
+from terdnet_ros.mapping.store import Keyframe, KeyframeStore, Session
+from terdnet_ros.mapping.zones import Box, Zones, add_zone, retire_zone
+from terdnet_ros.runtime.cache import forget_features
+
+_RIM = 1 / 60  # Of the image's width. A mask is often a little smaller than its object.
+
+_LISTED_EDITS = 5
+
+
+class MapEditor:
+    def __init__(self, store: KeyframeStore, events: EventStore, config: MapConfig) -> None:
+        self._store, self._events, self._config = store, events, config
+
+    def accept(self, event_id: int) -> str:
+        """Frames that show the change replace the keyframes near them. The rest ignore its box."""
+        store, events = self._store, self._events
+        with store.edit(f"accept event {event_id}") as edit:
+            events.check_writable()
+            track, snapshots = events.open_track(event_id), events.snapshots(event_id)
+            keyframes = store.keyframes()
+            replaced = self._keyframes_showing(track.box, [s.frame for s in snapshots])
+            if track.event.keyframe_id not in keyframes and not replaced:
+                raise InputError(f"Event {event_id} does not belong to the map in {store.folder}.")
+            unknown = Keyframe(Session(), 0, None, 0)
+            models = [keyframes.get(snapshot.keyframe_id, unknown) for snapshot in snapshots]
+            # Those of another appearance keep their place, since no frame shows it in their light.
+            appearances = {model.session.appearance for model in models}
+            replaced = [i for i in replaced if keyframes[i].session.appearance in appearances]
+            accepted = [track.box, *(b for b in Zones(store).boxes.values() if b.last_keyframe)]
+            store.retire(replaced, edit)
+            for snapshot, model in zip(snapshots, models, strict=True):
+                store.add(with_only(accepted, snapshot), model.session, model.reach, edit)
+            add_zone(
+                store, replace(track.box, reach=track.reach, last_keyframe=max(keyframes)), edit
+            )
+        events.end(track, State.ACCEPTED)
+        counts = f"{len(snapshots)} keyframes added, {len(replaced)} retired"
+        return f"Accepted event {event_id}: {counts}."
+
+    def ignore(self, zone: Box | Array) -> str:
+        """A box of the world, or a bool mask of the image. Open events inside a box end."""
+        what = "a box" if isinstance(zone, Box) else "a part of the image"
+        with self._store.edit(f"ignore {what}") as edit:
+            zone_id = add_zone(self._store, zone, edit)
+        for track in self._events.tracks(State.OPEN):
+            if isinstance(zone, Box) and zone.holds(np.array(track.event.position)):
+                self._events.end(track, State.IGNORED)
+        return f"Added zone {zone_id}."
+
+    def ignore_event(self, event_id: int) -> str:
+        return self.ignore(self._events.open_track(event_id).box)
+
+    def remove_zone(self, zone_id: int) -> str:
+        with self._store.edit(f"remove zone {zone_id}") as edit:
+            retire_zone(self._store, zone_id, edit)
+        return f"Removed zone {zone_id}."
+
+    def prune(self, ids: Sequence[int], box: Box | None, appearance: str | None) -> str:
+        """Retire the keyframes that meet all conditions given or, without any, the redundant."""
+        store = self._store
+        with store.writing():
+            (known, poses), keyframes = store.poses(), store.keyframes()
+            if unknown := sorted(set(ids) - set(known)):
+                raise InputError(f"The map has no keyframe {unknown[0]} in use.")
+            if ids or box or appearance is not None:
+                chosen = np.isin(known, ids or known) & (
+                    box.holds(poses[:, :3, 3]) if box else True
+                )
+                doomed = np.compress(chosen, known).tolist()
+                doomed = [
+                    i for i in doomed if appearance in (None, keyframes[i].session.appearance)
+                ]
+            else:
+                doomed = self._redundant(known, poses, keyframes)
+            if doomed:
+                with store.edit(f"prune {len(doomed)} keyframes") as edit:
+                    store.retire(doomed, edit)
+        return f"Retired {len(doomed)} keyframes; {len(store)} remain."
+
+    def purge(self) -> str:
+        count = self._store.count_retired()
+        self._store.purge()
+        forget_features()  # They tell what a deleted picture showed.
+        return f"Deleted {count} retired keyframes; the map takes {self._megabytes}."
+
+    def undo(self) -> str:
+        return f"Undid: {self._store.undo().summary}."
+
+    def describe(self) -> str:
+        store = self._store
+        (ids, poses), keyframes, zones = store.poses(), store.keyframes(), Zones(store)
+        lines = [
+            f"{store.folder}: {len(ids)} keyframes, {self._megabytes}",
+            f"frame: {store.map_frame}" + " (one run only)" * holds_for_one_run(store.map_frame),
+        ]
+        if ids:
+            lines.append(f"extent: {_metres(np.ptp(poses[:, :3, 3], axis=0), ' x ', 1)} m")
+        if any(appearances := Counter(keyframes[i].session.appearance for i in ids)):
+            lines += [f"appearance '{name}': {n} keyframes" for name, n in appearances.items()]
+        if retired := store.count_retired():
+            lines.append(f"retired: {retired} keyframes")
+        lines += [
+            f"zone {i}: {np.mean(mask > 0):.0%} of the image" for i, mask in zones.masks.items()
+        ]
+        lines += [
+            f"zone {i}: {_place(box.centre, box.size)}" + " (accepted)" * bool(box.last_keyframe)
+            for i, box in zones.boxes.items()
+        ]
+        lines += [f"edit at {e.time} UTC: {e.summary}" for e in store.history()[-_LISTED_EDITS:]]
+        lines += [f"open {in_words(event)}" for event in self._events.events(State.OPEN)]
+        return "\n".join(lines)
+
+    @property
+    def _megabytes(self) -> str:
+        return f"{self._store.path.stat().st_size / 1e6:.1f} MB"
+
+    def _keyframes_showing(self, box: Box, frames: Sequence[Frame]) -> list[int]:
+        """Of those that one of the frames can stand in for."""
+        limits = self._config.close_limits
+        index, keyframes = PoseIndex(*self._store.poses(), *limits), self._store.keyframes()
+        close = {
+            match.keyframe_id
+            for frame in frames
+            for match in index.near(frame.pose, *limits)
+            if is_zoomed_alike(frame.zoom, keyframes[match.keyframe_id].zoom)
+        }
+        showing = []
+        for keyframe_id in sorted(close):
+            with suppress(MapError):
+                keyframe = self._store.load(keyframe_id)
+                if box.seen_in(View.from_frame(keyframe), keyframe.pose).any():
+                    showing.append(keyframe_id)
+        return showing
+
+    def _redundant(self, ids: list[int], poses: Array, keyframes: dict[int, Keyframe]) -> list[int]:
+        """Of two within the keyframe spacing, the newer stays: it may show an accepted change."""
+        spacing = self._config.keyframe_distance, self._config.keyframe_angle
+        index, redundant = PoseIndex(ids, poses, *spacing), set[int]()
+        for own, pose in zip(reversed(ids), poses[::-1], strict=True):
+            if own not in redundant:
+                older = (m.keyframe_id for m in index.near(pose, *spacing) if m.keyframe_id < own)
+                redundant |= {i for i in older if _is_one_view(keyframes[i], keyframes[own])}
+        return sorted(redundant)
+
+
+@contextmanager
+def open_editor(config: Config) -> Iterator[MapEditor]:
+    """For a map that this process does not patrol."""
+    with (
+        closing(KeyframeStore(config.map_path)) as store,
+        closing(EventStore(config.events_file)) as events,
+    ):
+        yield MapEditor(store, events, config)
+
+
+def _is_one_view(a: Keyframe, b: Keyframe) -> bool:
+    return a.session.appearance == b.session.appearance and is_zoomed_alike(a.zoom, b.zoom)
+
+
+def with_only(accepted: Sequence[Box], snapshot: Snapshot) -> Frame:
+    """The frame, with the old keyframe painted over all change outside these boxes."""
+    frame, size = snapshot.frame, image_size(snapshot.frame.image)
+    view = View.from_frame(frame)
+    in_box = resized_mask(np.any([box.seen_in(view, frame.pose) for box in accepted], axis=0), size)
+    labels: Array = cv2.connectedComponents(snapshot.mask)[1]
+    # A region that lies mostly in a box stays whole, with its shadow.
+    stays = np.bincount(labels.ravel(), in_box.ravel()) >= 0.5 * np.bincount(labels.ravel())
+    stays[0] = True
+    rim = np.ones((2 * round(_RIM * size[0]) + 1,) * 2, np.uint8)
+    other = (cv2.dilate((~stays[labels]).view(np.uint8), rim) > 0) & ~in_box
+    image = with_stand_in(resized(snapshot.before, size), frame.image, ~other)
+    depth = (
+        None if frame.depth is None else frame.depth * ~resized_mask(other, image_size(frame.depth))
+    )
+    return replace(frame, image=image, depth=depth)
+
+
+def in_words(event: Event) -> str:
+    return f"event {event.id}: {event.kind.value}, {_place(event.position, event.size)}"
+
+
+def _place(centre: Sequence[float], size: Sequence[float]) -> str:
+    return f"{_metres(size, ' x ', 2)} m at ({_metres(centre, ', ', 2)})"
+
+
+def _metres(values: Sequence[float] | Array, between: str, digits: int) -> str:
+    return between.join(f"{value:.{digits}f}" for value in values)

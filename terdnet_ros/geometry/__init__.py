@@ -1,0 +1,1 @@
+"""Cameras, poses, views and warps."""

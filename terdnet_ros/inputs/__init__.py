@@ -1,0 +1,1 @@
+"""From messages, bags and folders to frames."""

@@ -1,1 +1,0 @@
-"""Recorded and live input, turned into frames and pairs."""
