@@ -175,7 +175,7 @@ def odd_image(kind, size, shift):
     st.sampled_from([("", ()), ("equidistant", (0,) * 4), ("plumb_bob", (-9, 0, 1, 0, 0))]),
     st.sampled_from([0.05, 0.3, 1, 30]),
     st.sampled_from([None, 0, 0.11, 3, 6e4, np.inf, np.nan]),
-    st.pick(st.just(pose(0.3)), poses),
+    st.one_of(st.just(pose(0.3)), poses),
 )
 def test_no_odd_input_breaks_alignment(kind, size, shift, lens, focal, metres, live_pose):
     K = np.array([[focal * size[0], 0, size[0] / 2], [0, focal * size[0], size[1] / 2], [0, 0, 1]])

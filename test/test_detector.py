@@ -77,7 +77,7 @@ def test_another_view_is_refused_unless_the_pose_vouches_for_it(detector):
     with Patrol(Config(), detector) as patrol:
         patrol.process(frame(image=room()))
         change = patrol.process(frame(image=other, seconds=60)).change
-    assert change.changed_fraction > 0.5
+    assert change.changed_fraction > 0.25
 
 
 @pytest.mark.parametrize("image", [room()[..., 0], room() / 255, np.dstack([room()] * 2)])

@@ -223,7 +223,7 @@ def test_a_box_around_the_camera_hides_only_what_is_in_it_or_else_the_frame(terd
 def test_an_edit_leaves_the_run_its_coverage_evidence_and_events(mapped, monkeypatch, is_read_only):
     if is_read_only:
         monkeypatch.setattr("os.access", lambda *_: False)  # Root may write anywhere.
-    frames, events = parked(1, [BOX])[:5] + parked(1.025, [BOX, OTHER])[:4], []
+    frames, events = parked(1, [BOX])[:5] + parked(1.025, [BOX, OTHER]), []
     with patrol() as route:
         for one in frames:
             events += route.process(one).raised

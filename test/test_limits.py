@@ -22,11 +22,11 @@ import numpy as np
 from safetensors.numpy import save_file
 from terdnet_ros.detection.quality import check_usable
 from terdnet_ros.errors import TerdnetError
-from terdnet_ros.mapping.trajectory import Sample
-from terdnet_ros.mapping.transform_tree import TransformTree
-from terdnet_ros.models.weights_file import read_spec
-from terdnet_ros.settings_file import read_settings
-from terdnet_ros.image_files import read_rgb
+from terdnet_ros.inputs.tf import Sample
+from terdnet_ros.inputs.tf import TransformTree
+from terdnet_ros.models.catalogue import read_spec
+from terdnet_ros.config import read_settings
+from terdnet_ros.images import read_rgb
 
 def chain(links):
     tree, link = TransformTree(1), Sample(0, (0, 0, 1), (0, 0, 0, 1))

@@ -47,7 +47,7 @@ def test_a_camera_that_was_not_heard_of_for_a_while_is_on_a_new_visit():
 def test_a_zoomed_view_from_a_known_pose_is_a_view_of_its_own():
     wide, zoom = (
         shot(0, 0, depth=False),
-        np.array([[4, 0, -3 * 159.5], [0, 4, -3 * 119.5], [0, 0, 1]]),
+        np.array([[2, 0, -159.5], [0, 2, -119.5], [0, 0, 1]]),
     )
     close = replace(
         wide, image=cv2.warpAffine(wide.image, zoom[:2], SIZE), camera=Camera(*SIZE, zoom @ LENS.K)

@@ -66,7 +66,7 @@ def test_a_download_is_asked_for_by_commit_and_refused_if_its_hash_differs(monke
 
 def test_with_no_network_and_no_cache_the_message_says_which_file_goes_where(tmp_path):
     offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path)}
-    code = "from terdnet_ros.models.hub import weights_of; weights_of('sam-b')"
+    code = "from terdnet_ros.models.hub import fetch_weights; fetch_weights('sam-b')"
     ended = subprocess.run(
         [sys.executable, "-c", code], env=offline, capture_output=True, text=True
     )

@@ -88,7 +88,7 @@ def test_alignment_holds_without_depth(plan):
     motion = np.linalg.solve(shots[1].true_pose, shots[0].true_pose)
     truth = lens.project((lens.rays * first.depth[..., None]) @ motion[:3, :3].T + motion[:3, 3])
     scored = lens.holds(truth) & (cv2.Canny(first.image, 50, 100) > 0)
-    assert np.median(np.linalg.norm(lookup.places - truth, axis=2)[scored]) < 4
+    assert np.median(np.linalg.norm(lookup.coordinates - truth, axis=2)[scored]) < 4
 
 
 @renders

@@ -126,7 +126,7 @@ def test_layer_decay_slows_the_early_blocks():
     model = build(recipe.spec)
     weights = [block.mlp.lin1.weight for block in model.encoder.blocks]
     first = [weight.detach().clone() for weight in weights]
-    Optimiser(model, recipe, ALONE).step(sum(weight.sum() for weight in weights), 0.5)
+    Optimiser(model, recipe).step(sum(weight.sum() for weight in weights), 0.5)
     moves = [float((a - b.detach()).mean()) / 0.005 for a, b in zip(first, weights, strict=True)]
     assert moves == pytest.approx([1 / 16, 1 / 8, 1 / 4, 1 / 2], rel=1e-3)
 

@@ -5,7 +5,7 @@ import sys
 
 WATCHED = """
 import copy, ctypes, json, threading, time
-from terdnet_ros.ros.watchdog import Watchdog
+from terdnet_ros.ros.pipeline import Watchdog
 
 def take_frame():
     with Watchdog({seconds}).watching():

@@ -134,7 +134,7 @@ def _drive(
 
 @app.command()
 def unchanged(route: Path, model: str = ModelConfig().model) -> None:
-    """Maps the even frames of an unchanged real route, replays the odd ones, and counts the flags."""
+    """Maps the even frames of an unchanged route, replays the odd ones, and counts the flags."""
     frames, engine = read_route(route), lap_engine(ModelConfig(model=model))
     for alignment in ("parallax", "homography"):
         changes = revisit(engine, frames[::2], frames[1::2], alignment)
