@@ -57,7 +57,7 @@ class Patrol:
         if refusal := check_frame(frame):
             return refusal
         matches = [] if self.config.mode == "map" else self.retriever.find(frame)
-        if not matches:
+        if not matches or (self.config.records and self.retriever.is_new_view(frame, matches)):
             return self._record(frame)
         self._recorder.end_session()
 

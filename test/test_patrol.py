@@ -44,6 +44,14 @@ def test_a_camera_that_was_not_heard_of_for_a_while_is_on_a_new_visit():
     assert [bool(result.change) for result in results] == [False, False, True]
 
 
+def test_auto_records_a_view_of_which_a_keyframe_in_reach_shows_little():
+    drive([shot(0, 0)], "auto")
+    aside = shot(0.9, 100)
+    turned = replace(aside, pose=aside.pose @ pose(0, 28))
+    assert drive([aside], "auto")[0].status is Status.COMPARED
+    assert drive([turned], "auto")[0].status is Status.RECORDED
+
+
 def test_a_zoomed_view_from_a_known_pose_is_a_view_of_its_own():
     wide, zoom = (
         shot(0, 0, depth=False),

@@ -34,6 +34,7 @@ class RetrievalTuning:
     merit_per_similarity: float = 0.7
     min_similarity: float = 0.25  # For a thumbnail to correct the heading.
     max_zoom_ratio: float = 1.5
+    known_overlap: float = 0.5
     # From this near its keyframe, a view that shares nothing with it has changed.
     same_view_m: float = 0.15
     same_view_deg: float = 5.0
@@ -74,6 +75,14 @@ class Retriever:
         self.visit.follow(frame.stamp, frame.pose)
         matches = self.map.in_reach(frame.pose, frame.zoom, TUNING.max_zoom_ratio)
         return [match for match in matches if match.keyframe_id not in self.visit.keyframe_ids]
+
+    def is_new_view(self, frame: Frame, matches: Sequence[Match]) -> bool:
+        """Whether these keyframes, though in reach, should each show too little of the frame."""
+        if frame.camera is None or any(map(self.map.is_close, matches)):
+            return False
+        live = View.from_frame(frame)
+        overlaps = (self._expected_overlap(live, match) for match in matches[: TUNING.ranked])
+        return all(overlap < TUNING.known_overlap for overlap in overlaps)
 
     def why_none(self, frame: Frame) -> str:
         if self.map.in_reach(frame.pose, None, 1):
@@ -126,12 +135,16 @@ class Retriever:
         return max(merits, key=merits.__getitem__, default=matches[0])
 
     def _expected_merit(self, live: View, match: Match) -> float:
+        cost = 0 if live.pose is None else TUNING.cost_per_m * match.distance
+        return self._expected_overlap(live, match) - cost
+
+    def _expected_overlap(self, live: View, match: Match) -> float:
         """The keyframe is not loaded for this; it is taken to have the live camera's lens."""
         if live.pose is None:
             return 0
         motion = reported_motion(self.map.poses[match.keyframe_id], live.pose)
         plane = motion.flattened(typical_inverse_depth(motion, live))
-        return _overlap(live, live, plane) - TUNING.cost_per_m * match.distance
+        return _overlap(live, live, plane)
 
     def _seen_merit(self, live: View, match: Match) -> float:
         keyframe = self.view(match.keyframe_id)
