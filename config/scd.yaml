@@ -54,7 +54,7 @@
     # Score that a change must pass somewhere. 0: the model's own.
     threshold: 0.0
     # Smaller patches, as a share of the image, are dropped.
-    min_region: 0.0005
+    min_region: 0.00005
     # parallax, or for comparison a single homography, or none.
     alignment: parallax
 

@@ -89,7 +89,7 @@ class ModelConfig(Settings):
         0.0, ge=0, lt=1, description="Score that a change must pass somewhere. 0: the model's own."
     )
     min_region: float = Field(
-        0.0005, ge=0, le=1, description="Smaller patches, as a share of the image, are dropped."
+        0.00005, ge=0, le=1, description="Smaller patches, as a share of the image, are dropped."
     )
     alignment: AlignmentMethod = Field(
         "parallax", description="parallax, or for comparison a single homography, or none."

@@ -138,5 +138,5 @@ def _seconds_a_frame(detector: Detector) -> float:
     keyframe = Shot(before, engine.shrink(before), View.from_image(before))
     encoded, began = engine.encode(keyframe.working, keyframe=True), time.perf_counter()
     live = Shot(after, engine.shrink(after), View.from_image(after))
-    detector.infer(encoded, align_pair(keyframe, live, "parallax", same_view=True))
+    detector.propose(encoded, align_pair(keyframe, live, "parallax", same_view=True))
     return time.perf_counter() - began

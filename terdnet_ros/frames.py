@@ -150,6 +150,18 @@ class Region:
     area: int
     confidence: float
 
+    @property
+    def box(self) -> tuple[slice, slice]:
+        """Its rows and its columns."""
+        return np.s_[self.y : self.y + self.height, self.x : self.x + self.width]
+
+    def holds(self, other: "Region") -> bool:
+        """Whether the other's box lies within its own."""
+        return all(
+            a.start <= b.start and b.stop <= a.stop
+            for a, b in zip(self.box, other.box, strict=True)
+        )
+
 
 @dataclass(frozen=True, eq=False)
 class Change:

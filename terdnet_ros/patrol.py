@@ -1,15 +1,15 @@
 """Frame in, Result out. The live node and bag replay both run this."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from functools import lru_cache
 
 from terdnet_ros.alignment.aligner import AlignedPair, Shot, align_pair
 from terdnet_ros.config import AlignmentMethod, Config
 from terdnet_ros.detection.detector import Detector
-from terdnet_ros.detection.postprocess import postprocess
 from terdnet_ros.detection.quality import check_usable
+from terdnet_ros.detection.verification import Proposal
 from terdnet_ros.editing import MapEditor
 from terdnet_ros.errors import (
     InputError,
@@ -64,7 +64,13 @@ class Patrol:
         match, pair = self._pairer.pair(frame, matches)
         if isinstance(pair, Result):
             return self.monitor.explain(pair)
-        change = self._compare(match, pair)
+        proposal = self._propose(match, pair)
+        other = (
+            self._pairer.complement(frame, pair, match, matches)
+            if proposal.needs_whole_look
+            else None
+        )
+        change = self._detector.verify(proposal, other)
         observation = self._observe(frame, match, pair, change)
         reason, detail = self.monitor.assess(observation)
         result = Result(
@@ -135,19 +141,16 @@ class Patrol:
             if not (len(self.map) or is_same_run):  # Any events are of a map that was deleted.
                 self.tracker.drop_all()
             if self.detector and config.mode != "map":
-                engine = self.detector.engine
+                self._detector, engine = self.detector, self.detector.engine
                 self._pairer = Pairer(self.retriever, config.alignment, engine.shrink)
                 self._features = KeyframeFeatures(self.map, engine, config.feature_cache)
             cleanup.pop_all()
         self.config, self.monitor = config, Monitor(self.map, config)
         self._recorder = Recorder(self.map, self.retriever.visit, config)
 
-    def _compare(self, match: Match, pair: AlignedPair) -> Change:
-        assert self.detector
-        scores = self.detector.infer(
-            self._features.load(match.keyframe_id, pair.keyframe.working), pair
-        )
-        return postprocess(scores, pair, self.detector.hysteresis)
+    def _propose(self, match: Match, pair: AlignedPair) -> Proposal:
+        keyframe = self._features.load(match.keyframe_id, pair.keyframe.working)
+        return self._detector.propose(keyframe, pair)
 
     @stage("events")
     def _observe(
@@ -172,7 +175,8 @@ class Patrol:
         if others := [m for m in matches if is_other_moment(stamps[m], observation.keyframe_stamp)]:
             match, pair = self._pairer.pair(observation.frame, others)
             if isinstance(pair, AlignedPair):
-                return self._observe(observation.frame, match, pair, self._compare(match, pair))
+                change = self._detector.verify(self._propose(match, pair))
+                return self._observe(observation.frame, match, pair, change)
         return None
 
     def _record(self, frame: Frame) -> Result:
@@ -225,6 +229,17 @@ class Pairer:
                     frame.stamp, Status.UNUSABLE_IMAGE, str(error), match, reason=Reason.IGNORED
                 )
         return match, failure
+
+    def complement(
+        self, frame: Frame, pair: AlignedPair, match: Match, matches: list[Match]
+    ) -> AlignedPair | None:
+        """The frame with a second keyframe, if one shows much of what the first does not."""
+        unseen = ~pair.alignment.warp.to_keyframe.visible
+        if second := self._retriever.showing(pair.live.view, unseen, match, matches):
+            with suppress(NotAlignedError, MapError, UnusableImageError):
+                other = self._aligned(frame, pair.live, second)
+                return other if other.alignment.confirmed else None
+        return None
 
     @stage("align")
     def _aligned(self, frame: Frame, live: Shot, match: Match) -> AlignedPair:

@@ -7,7 +7,16 @@ from contextvars import ContextVar
 from typing import Literal, get_args
 
 Stage = Literal[
-    "decode", "match", "keyframe", "align", "encode", "decoder", "regions", "events", "publish"
+    "decode",
+    "match",
+    "keyframe",
+    "align",
+    "encode",
+    "decoder",
+    "verify",
+    "regions",
+    "events",
+    "publish",
 ]
 STAGES: tuple[Stage, ...] = get_args(Stage)
 _SECONDS: ContextVar[dict[Stage, float] | None] = ContextVar("seconds", default=None)

@@ -98,7 +98,7 @@ def write_bag(path, frames):
 class ColourEngine(Engine):
     """The wall is grey and the cards are not."""
 
-    spec, description, identity = ModelSpec(), "cpu", "colours"
+    spec, stride, description, identity = ModelSpec(), 16, "cpu", "colours"
 
     def shrink(self, image):
         return resized(image, (160, 120))
@@ -110,7 +110,9 @@ class ColourEngine(Engine):
         """It has nothing to compile."""
 
     def decode(self, t0, t1):
-        return (np.abs(t0[1] - t1[1]).max(axis=2) > 70).astype(np.float32)
+        differs = (np.abs(t0[1] - t1[1]).max(axis=2) > 70).astype(np.float32)
+        # Like a network, it forgives an edge that is a pixel or two off.
+        return cv2.morphologyEx(differs, cv2.MORPH_OPEN, np.ones((3, 3)))
 
 
 def patrol(mode="detect", **settings):

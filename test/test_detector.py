@@ -9,9 +9,10 @@ from samples import f1, frame, noise, room, with_carton
 from terdnet_ros.config import Config
 from terdnet_ros.detection.detector import Detector
 from terdnet_ros.detection.overlay import draw_overlay
-from terdnet_ros.detection.postprocess import Hysteresis, find_change, may_be_parallax
+from terdnet_ros.detection.postprocess import Hysteresis, Scores, find_change
 from terdnet_ros.detection.quality import check_usable
 from terdnet_ros.errors import InputError, NotAlignedError, UnusableImageError
+from terdnet_ros.frames import image_size
 from terdnet_ros.images import write_image
 from terdnet_ros.patrol import Patrol
 
@@ -73,7 +74,7 @@ def test_the_mask_is_in_the_live_frame_and_unseen_pixels_are_not_change(detector
 def test_another_view_is_refused_unless_the_pose_vouches_for_it(detector):
     other = with_carton(noise(size=(640, 480)), 0, 0, 480)[0]
     with pytest.raises(NotAlignedError):
-        detector.detect(room(), other[:, :480])
+        detector.detect(room(), other)
     with Patrol(Config(), detector) as patrol:
         patrol.process(frame(image=room()))
         change = patrol.process(frame(image=other, seconds=60)).change
@@ -102,10 +103,10 @@ def test_an_unusable_image_is_named(image, fault):
 
 
 def test_regions_are_valid_large_enough_and_largest_first():
-    scores, valid = np.zeros((100, 100), np.float32), np.full((100, 100), 255, np.uint8)
+    scores, valid = np.zeros((100, 100), np.float32), np.ones((100, 100), bool)
     scores[:2, :2], scores[10:20, 10:15], scores[50:70, 80:] = 0.9, 0.8, 0.6
     valid[:, 90:] = 0
-    change = find_change(scores, valid, Hysteresis(0.5, outline=1, min_region=0.001))
+    change = find_change(Scores(scores, valid), Hysteresis(0.5, outline=1, min_region=0.001))
     found = [(r.x, r.y, r.width, r.height, round(r.confidence, 2)) for r in change.regions]
     assert found == [(80, 50, 10, 20, 0.6), (10, 10, 5, 10, 0.8)]
     assert change.changed_fraction == 0.025
@@ -116,12 +117,17 @@ def test_a_moved_object_is_change_in_both_places(detector):
     assert f1(detector.detect(before, after).mask, left | arrived) > 75
 
 
-@pytest.mark.parametrize(("outline", "faint"), [(0.7, 0.8), (0.87, 0.94)])
-def test_only_faint_patches_narrower_than_the_parallax_are_doubted(outline, faint):
-    scores = np.zeros((60, 100), np.float32)
-    scores[5:10, 5:10], scores[5:10, 20:25], scores[20:50, 40:70] = faint, 0.99, faint
-    doubted = may_be_parallax(scores, outline, parallax_bound=np.full(scores.shape, 10.0))
-    assert (doubted.sum(), doubted[7, 7]) == (25, True)
+def test_a_small_object_is_found_in_a_large_image(detector):
+    before = cv2.resize(room(), (1440, 1080), interpolation=cv2.INTER_CUBIC)
+    after, truth = with_carton(np.roll(before, 25, axis=1), 700, 800, 28)
+    assert f1(detector.detect(before, after).mask, truth) > 70
+
+
+@pytest.mark.parametrize(("resolution", "size"), [(256, (256, 192)), (640, (640, 480))])
+def test_resolution_is_the_long_side_at_which_frames_are_compared(resolution, size):
+    detector, (furnished, truth) = Detector(Config(resolution=resolution)), with_carton(room())
+    assert image_size(detector.engine.shrink(room())) == size
+    assert f1(detector.detect(room(), furnished).mask, truth) > 80
 
 
 @pytest.mark.parametrize(("threshold", "areas"), [(0.99, []), (0.95, [400]), (0.5, [900, 500])])
@@ -129,6 +135,6 @@ def test_a_region_must_pass_the_threshold_somewhere_and_extends_to_the_outline(t
     scores = np.zeros((60, 100), np.float32)
     scores[5:30, 5:25], scores[20:50, 40:70] = 0.6, 0.9
     scores[5:25, 5:25], scores[10, 10] = 0.85, 0.98
-    change = find_change(scores, np.ones_like(scores), Hysteresis(threshold, 0.8, min_region=0))
+    change = find_change(Scores(scores, scores >= 0), Hysteresis(threshold, 0.8, min_region=0))
     assert [region.area for region in change.regions] == areas
     assert np.count_nonzero(change.mask) == sum(areas)

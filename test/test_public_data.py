@@ -33,9 +33,5 @@ def test_bags_without_a_route_say_what_they_lack(public_data, terdnet):
 
 def test_traffic_before_a_fixed_camera_is_not_taken_for_parallax(public_data):
     for pair in labelled_sets(public_data / "pairs" / "fixed")["sbi"]:
-        assert (
-            align(
-                View.from_image(read_rgb(pair.t0)), View.from_image(read_rgb(pair.t1))
-            ).warp.parallax_bound
-            is None
-        )
+        views = (View.from_image(read_rgb(path)) for path in (pair.t0, pair.t1))
+        assert not align(*views).motion.epipole.any()

@@ -1,3 +1,5 @@
+from shutil import copytree
+
 import cv2
 import numpy as np
 import pytest
@@ -5,16 +7,17 @@ import torch
 import yaml
 from safetensors.torch import load_file
 
-from samples import ROOT, renders
+from samples import ROOT, renders, room
 from terdnet_ros.config import read_settings, validated
 from terdnet_ros.errors import InputError
+from terdnet_ros.images import write_image
 from terdnet_ros.models.catalogue import read_spec, shipped_weights
 from terdnet_ros.models.spec import Architecture
 from terdnet_ros.training.distributed import ProcessGroup
 from terdnet_ros.training.material import Material
 from terdnet_ros.training.optimiser import orthogonalised
 from terdnet_ros.training.places import IGNORE
-from terdnet_ros.training.recipe import Recipe
+from terdnet_ros.training.recipe import Recipe, Scale
 from terdnet_ros.training.scenes import Scene
 from terdnet_ros.training.supply import SceneSupply
 from terdnet_ros.training.trainer import Trainer
@@ -113,6 +116,38 @@ def test_training_learns_and_an_interrupted_run_resumes_to_the_same_weights(data
         train(data, tmp_path / "cut", interrupted)
     torch.testing.assert_close(train(data, tmp_path / "cut"), whole, atol=0, rtol=0)
     assert f"Resuming after step {CHECKPOINT_STEPS}" in caplog.text
+
+
+@pytest.mark.usefixtures("toy_encoders")
+def test_a_run_at_several_scales_validates_on_a_site_that_it_never_trains_on(
+    data, tmp_path, caplog
+):
+    material = copytree(data, tmp_path / "material")
+    for index in range(2):
+        write_image(
+            material / "multiview" / "red" / "wall" / f"{index}.png",
+            room(index) * np.uint8([1, 0, 0]),
+        )
+    options = {"matching_heads": 1, "tolerant_refiner": True}
+    scales = Scale(tokens=(4, 4), batch=4, field=(0.3, 0.6)), Scale(tokens=(8, 4), batch=2)
+    recipe = TOY.model_copy(
+        update={
+            "architecture": TOY.architecture.model_copy(update=options),
+            "scales": scales,
+            "held_out": ("red",),
+            "settled_share": 0.2,
+        }
+    )
+    photos, rng = Material(material, recipe), np.random.default_rng(0)
+    for validation in (True, False):
+        places = [photos.place(rng, validation=validation) for _ in range(8)]
+        assert {not place.visits[0].image[..., 1].any() for place in places} == {validation}
+    caplog.set_level("INFO", "terdnet_ros")
+    Trainer(recipe, tmp_path / "work", ProcessGroup(torch.device("cpu"))).run(
+        photos, tmp_path / "w"
+    )
+    early, late = (record.args[1] for record in caplog.records if "loss" in record.msg)
+    assert late < 0.9 * early
 
 
 def test_the_command_trains_weights_that_detect_accepts(data, tmp_path, terdnet):

@@ -24,6 +24,8 @@ from terdnet_ros.geometry.warp import (
     warp_onto,
 )
 
+TOO_UNLIKE = "the two images have too little in common to be aligned"
+
 
 @dataclass(frozen=True, eq=False)
 class Alignment:
@@ -31,6 +33,7 @@ class Alignment:
     motion: Motion  # From the keyframe to the live view.
     similarity: float  # Of the two images under the warp, from 0 to 1.
     confirmed: bool = True  # Whether the images themselves support it.
+    parallax: float = 0  # Pixels by which many matches lie off any plane, unless depth explains it.
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +61,7 @@ def align_pair(
     alignment = align(keyframe.view, live.view, method)
     warp = alignment.warp
     if not (alignment.confirmed or same_view):
-        raise NotAlignedError("the two images have too little in common to be aligned")
+        raise NotAlignedError(TOO_UNLIKE)
     if (overlap := warp.to_keyframe.visible.mean()) < TUNING.min_overlap:
         raise NotAlignedError(f"the two views overlap by only {overlap:.0%}")
     warped = warp_onto(keyframe.working, live.working, warp.to_live)
@@ -68,7 +71,7 @@ def align_pair(
 def align(keyframe: View, live: View, method: AlignmentMethod = "parallax") -> Alignment:
     keyframe = keyframe.with_lens_to_suit(live)
     search = HomographySearch(keyframe, live)
-    plane, confirmed = search.still, True
+    plane, confirmed, parallax = search.still, True, 0.0
     if method != "none":
         matches = search.run()
         plane, distances = search.best, matches.distances_from(search.best.motion, live)
@@ -82,18 +85,17 @@ def align(keyframe: View, live: View, method: AlignmentMethod = "parallax") -> A
         )
         if measured and is_supported and _beats_plane(measured, search, keyframe, live):
             return measured
-        off_plane = np.sum(distances > TUNING.off_plane_px)
-        has_parallax = off_plane > TUNING.parallax_share * len(matches)
-        swept = _by_sweep(keyframe, live, matches) if has_parallax else None
+        parallax = float(np.quantile(distances, 1 - TUNING.parallax_share)) if len(matches) else 0
+        swept = _by_sweep(keyframe, live, matches) if parallax > TUNING.off_plane_px else None
         margin = (
             TUNING.margin_after_step if _has_stepped(keyframe, live) else TUNING.margin_in_place
         )
         if swept and swept.similarity > max(plane.similarity + margin, TUNING.min_swept_similarity):
-            return swept
+            return replace(swept, parallax=parallax)
     if not confirmed and (keyframe.pose is not None or plane.similarity < TUNING.chance_similarity):
         plane = search.expected
     warp = plane_warp(keyframe, live, plane.motion)
-    return Alignment(warp, plane.motion, plane.similarity, confirmed)
+    return Alignment(warp, plane.motion, plane.similarity, confirmed, parallax)
 
 
 def _by_depth(keyframe: View, live: View, matches: Matches) -> Alignment | None:
@@ -128,7 +130,7 @@ def _by_sweep(keyframe: View, live: View, matches: Matches) -> Alignment | None:
     motion, samples = fit
     low, high = np.percentile(samples, [2, 98]).tolist()
     inverse_depth = sweep(keyframe, live, motion, low, high)
-    warp = estimated_warp(keyframe, live, motion, inverse_depth, high - low)
+    warp = estimated_warp(keyframe, live, motion, inverse_depth)
     return _scored(keyframe, live, warp, motion)
 
 

@@ -65,5 +65,13 @@ class AlignmentTuning:
     rival_cosine_margin: float = 0.1
     blur_cells: int = 4  # The network forgives a shifted object sooner than a torn one.
 
+    # The second alignment, by tokens.
+    max_tokens_across: int = 40  # More are pooled.
+    token_reach_per_parallax: float = 12.0
+    token_cost_at_reach: float = 0.15  # In cosines.
+    token_sharpness: float = 12.0  # From cosines to the logarithms of weights.
+    token_sigma: float = 1.5  # Tokens.
+    token_rounds: int = 4
+
 
 TUNING = AlignmentTuning()

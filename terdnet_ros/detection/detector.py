@@ -2,17 +2,20 @@
 
 from pathlib import Path
 
-from terdnet_ros.alignment.aligner import AlignedPair, Shot, align_pair
+from terdnet_ros.alignment.aligner import TOO_UNLIKE, AlignedPair, Shot, align_pair
 from terdnet_ros.config import ModelConfig
-from terdnet_ros.detection.postprocess import Hysteresis, postprocess
+from terdnet_ros.detection.postprocess import Hysteresis, Scores, find_change
 from terdnet_ros.detection.quality import check_usable
-from terdnet_ros.errors import InputError
-from terdnet_ros.frames import Array, Change, image_size, same_shape
+from terdnet_ros.detection.verification import Proposal, look_again, propose
+from terdnet_ros.errors import InputError, NotAlignedError
+from terdnet_ros.frames import Change, image_size, same_shape
 from terdnet_ros.geometry.view import View
 from terdnet_ros.images import Picture, as_rgb
 from terdnet_ros.runtime.engine import Encoded, Engine
 from terdnet_ros.runtime.loading import load_engine
 from terdnet_ros.timing import stage
+
+_ANOTHER_PLACE = 0.5  # Of the view.
 
 
 class Detector:
@@ -44,14 +47,33 @@ class Detector:
         for image in images:
             check_usable(image)
         keyframe, live = (Shot(i, self.engine.shrink(i), View.from_image(i)) for i in images)
-        same_view = same_shape(*map(image_size, images))
-        pair = align_pair(keyframe, live, self._method, same_view=same_view)
-        scores = self.infer(self.engine.encode(keyframe.working, keyframe=True), pair)
-        return postprocess(scores, pair, self.hysteresis)
+        is_one_shape = same_shape(*map(image_size, images))
+        pair = align_pair(keyframe, live, self._method, same_view=is_one_shape)
+        proposal = self.propose(self.engine.encode(keyframe.working, keyframe=True), pair)
+        # Gradients also fail across seasons, but only another place differs nearly everywhere.
+        differs = proposal.scores.values[proposal.scores.valid] > self.hysteresis.lowest
+        if not pair.alignment.confirmed and differs.mean() > _ANOTHER_PLACE:
+            raise NotAlignedError(TOO_UNLIKE)
+        return self.verify(proposal)
 
-    def infer(self, keyframe: Encoded, pair: AlignedPair) -> Array:
-        """The probability of change, in the keyframe's view at the working size."""
+    def propose(self, keyframe: Encoded, pair: AlignedPair) -> Proposal:
+        """The first look: one pass of the encoder, over the whole frame."""
         with stage("encode"):
             live = self.engine.encode(pair.warped)
         with stage("decoder"):
-            return self.engine.compare(keyframe, live)
+            scores = self.engine.compare(keyframe, live)
+        with stage("regions"):
+            return propose(
+                self.engine,
+                pair,
+                (keyframe, live),
+                Scores.from_network(scores, pair),
+                self.hysteresis,
+            )
+
+    def verify(self, proposal: Proposal, other: AlignedPair | None = None) -> Change:
+        """`other` is the same frame with a second keyframe."""
+        with stage("verify"):
+            scores = look_again(self.engine, proposal, other)
+        with stage("regions"):
+            return find_change(scores, self.hysteresis)

@@ -2,23 +2,49 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import closing
+from functools import lru_cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+from cachetools import LRUCache
 from scipy.spatial.transform import Rotation
 
 from terdnet_ros.config import AlignmentMethod, Config, ModelConfig
 from terdnet_ros.detection.detector import Detector
-from terdnet_ros.evaluation.robustness import CachingEngine
 from terdnet_ros.frames import Array, Camera, Change, Frame
 from terdnet_ros.inputs.recording import open_recording
 from terdnet_ros.mapping.store import KeyframeStore
 from terdnet_ros.patrol import Patrol
-from terdnet_ros.runtime.engine import Engine
+from terdnet_ros.runtime.engine import Encoded, Engine
 from terdnet_ros.runtime.loading import load_engine
 
 _FLOOR = 50  # Metres. A crowd of keyframes fills a square floor this wide, facing every way.
+
+
+class CachingEngine(Engine):
+    """For experiments that show it the same images again and again."""
+
+    def __init__(self, engine: Engine, images: int) -> None:
+        self.spec, self.stride = engine.spec, engine.stride
+        self.description, self.identity = engine.description, engine.identity
+        self.to_host, self.from_host = engine.to_host, engine.from_host  # type: ignore[method-assign]
+        self._engine, self.has_keyframe_encoder = engine, engine.has_keyframe_encoder
+        self._decoded: LRUCache[tuple[int, int], tuple[Array, Encoded, Encoded]] = LRUCache(16)
+        self._cached = lru_cache(images)(self._encode)
+
+    def encode(self, image: Array, *, keyframe: bool = False) -> Encoded:
+        return self._cached(image.tobytes(), image.shape, keyframe and self.has_keyframe_encoder)
+
+    def _encode(self, pixels: bytes, shape: tuple[int, ...], keyframe: bool) -> Encoded:
+        return self._engine.encode(
+            np.frombuffer(pixels, np.uint8).reshape(shape), keyframe=keyframe
+        )
+
+    def decode(self, t0: Encoded, t1: Encoded) -> Array:
+        if (key := (id(t0), id(t1))) not in self._decoded:  # Both are kept, so their ids stay.
+            self._decoded[key] = self._engine.decode(t0, t1), t0, t1
+        return self._decoded[key][0]
 
 
 def lap_engine(config: ModelConfig) -> Engine:

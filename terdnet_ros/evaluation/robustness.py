@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, astuple, dataclass, fields, replace
-from functools import lru_cache
 from itertools import count
 from pathlib import Path
 from statistics import mean
@@ -21,6 +20,7 @@ from terdnet_ros.config import Config, ModelConfig
 from terdnet_ros.detection.detector import Detector
 from terdnet_ros.detection.overlay import draw_overlay
 from terdnet_ros.errors import RetentionError
+from terdnet_ros.evaluation.laps import CachingEngine
 from terdnet_ros.evaluation.metrics import Counts
 from terdnet_ros.evaluation.robustness_cases import (
     KINDS,
@@ -33,7 +33,6 @@ from terdnet_ros.frames import NANOSECONDS, Array, Change, Frame, Result, image_
 from terdnet_ros.geometry.view import View
 from terdnet_ros.geometry.warp import Motion, RemapGrid, expected_plane
 from terdnet_ros.patrol import Patrol
-from terdnet_ros.runtime.engine import Encoded, Engine
 from terdnet_ros.runtime.loading import load_engine
 
 Subject = Callable[[Frame], Result]  # A patrol, in this process or behind its topics.
@@ -246,26 +245,6 @@ def check_retention(rows: Iterable[Row], minimum: float) -> None:
             f"A {worst.kind} of {worst.pixels} px keeps {worst.retention:.3f} of the F1, "
             f"less than min_retention {minimum}."
         )
-
-
-class CachingEngine(Engine):
-    def __init__(self, engine: Engine, images: int) -> None:
-        self.spec, self.stride = engine.spec, engine.stride
-        self.description, self.identity = engine.description, engine.identity
-        self.to_host, self.from_host = engine.to_host, engine.from_host  # type: ignore[method-assign]
-        self._engine, self.has_keyframe_encoder = engine, engine.has_keyframe_encoder
-        self._cached = lru_cache(images)(self._encode)
-
-    def encode(self, image: Array, *, keyframe: bool = False) -> Encoded:
-        return self._cached(image.tobytes(), image.shape, keyframe and self.has_keyframe_encoder)
-
-    def _encode(self, pixels: bytes, shape: tuple[int, ...], keyframe: bool) -> Encoded:
-        return self._engine.encode(
-            np.frombuffer(pixels, np.uint8).reshape(shape), keyframe=keyframe
-        )
-
-    def decode(self, t0: Encoded, t1: Encoded) -> Array:
-        return self._engine.decode(t0, t1)
 
 
 @contextmanager

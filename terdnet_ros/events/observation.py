@@ -91,7 +91,8 @@ class Observation:
     ) -> "Observation":
         view = pair.live.view
         changed, valid = (
-            cv2.resize(mask, view.size, interpolation=cv2.INTER_AREA) > 127
+            # What only a second keyframe saw has no picture or depth in this one.
+            (cv2.resize(mask, view.size, interpolation=cv2.INTER_AREA) > 127) & pair.valid
             for mask in (change.mask, change.valid)
         )
         scores = resized(change.mask / 255 if change.scores is None else change.scores, view.size)

@@ -6,7 +6,7 @@ from functools import lru_cache
 import cv2
 import numpy as np
 
-from terdnet_ros.frames import Array, image_size, remap_image, resampling
+from terdnet_ros.frames import Array, image_size, remap_image, resampling, resized
 from terdnet_ros.geometry.camera import pixel_grid
 from terdnet_ros.geometry.view import Orientations, View, fill_smoothly
 
@@ -97,6 +97,27 @@ class RemapGrid:
     def remap(self, other: Array, interpolation: int = cv2.INTER_LINEAR) -> Array:
         return remap_image(other, self.coordinates, interpolation)
 
+    def remap_from_any_size(self, other: Array) -> Array:
+        """Only the part that is needed is read. It is shrunk first, so that it does not alias."""
+        whole = np.array(image_size(other))
+        pixels = (self.coordinates + 0.5) * (whole / self.size).astype(np.float32)
+        low = np.floor(pixels.min(axis=(0, 1))).clip(0, whole - 2).astype(int)
+        high = np.ceil(pixels.max(axis=(0, 1))).clip(low + 2, whole).astype(int)
+        step = max(float(np.median(np.linalg.norm(np.diff(pixels[::8], axis=1), axis=2))), 1)
+        size = np.ceil((high - low) / step).astype(int)
+        part = resized(other[low[1] : high[1], low[0] : high[0]], tuple(size.tolist()))
+        coordinates = ((pixels - low) * size / (high - low) - 0.5).astype(np.float32)
+        return remap_image(part, coordinates, cv2.INTER_CUBIC)
+
+    def cropped(self, corners: Array, side: int) -> "RemapGrid":
+        """For a square image of the window between two corners, given as shares of the view."""
+        own = image_size(self.coordinates)
+        shares = corners[0] + (pixel_grid((side, side)) + 0.5) / side * (corners[1] - corners[0])
+        pixels = (shares * own - 0.5).astype(np.float32)
+        offsets = remap_image(self.coordinates - _unmoved(own, self.size), pixels)
+        visible = remap_image(self.visible.view(np.uint8), pixels, cv2.INTER_NEAREST) > 0
+        return RemapGrid(offsets + _rescaled(pixels, own, self.size), visible, self.size)
+
     def orientations(self, other: View) -> Orientations:
         """The other view's, as it would look from this one."""
         return Orientations(self.remap(other.intensity), self.visible)
@@ -117,14 +138,6 @@ class RemapGrid:
 class Warp:
     to_live: RemapGrid
     to_keyframe: RemapGrid
-    # In keyframe pixels, the most by which parallax may still displace each one.
-    parallax_bound: Array | None = None
-
-    def parallax_bound_at(self, size: tuple[int, int]) -> Array | None:
-        """For the keyframe at another size."""
-        if self.parallax_bound is None:
-            return None
-        return cv2.resize(self.parallax_bound, size) * (size[0] / self.parallax_bound.shape[1])
 
 
 def plane_warp(keyframe: View, live: View, motion: Motion) -> Warp:
@@ -134,22 +147,13 @@ def plane_warp(keyframe: View, live: View, motion: Motion) -> Warp:
     )
 
 
-def estimated_warp(
-    keyframe: View, live: View, motion: Motion, inverse_depth: Array, depth_range: float
-) -> Warp:
-    """Estimated depth cannot tell what is hidden from what has changed, so nothing is hidden.
-
-    `depth_range` is how wrong its inverse may be.
-    """
+def estimated_warp(keyframe: View, live: View, motion: Motion, inverse_depth: Array) -> Warp:
+    """Estimated depth cannot tell what is hidden from what has changed, so nothing is hidden."""
     carried = _carried(keyframe, live, motion, inverse_depth)
     in_live = fill_smoothly(carried, np.isfinite(carried))
-    # One unit of inverse depth moves a keyframe pixel this far along its epipolar line.
-    towards = motion.inverse().epipole.astype(np.float32)
-    nudged = keyframe.lens.project(keyframe.lens.rays + towards) - pixel_grid(keyframe.size)
     return Warp(
         RemapGrid.between(keyframe, live, motion, inverse_depth),
         RemapGrid.between(live, keyframe, motion.inverse(), in_live),
-        depth_range * cv2.magnitude(*cv2.split(nudged)),
     )
 
 

@@ -35,6 +35,7 @@ class RetrievalTuning:
     min_similarity: float = 0.25  # For a thumbnail to correct the heading.
     max_zoom_ratio: float = 1.5
     known_overlap: float = 0.5
+    worthwhile_share: float = 0.05  # Of the live image, for a second keyframe to add.
     # From this near its keyframe, a view that shares nothing with it has changed.
     same_view_m: float = 0.15
     same_view_deg: float = 5.0
@@ -96,6 +97,19 @@ class Retriever:
         # Thumbnails choose at random in a scene that has mostly changed.
         return [best, nearest] if best != nearest and _is_trusted(nearest) else [best]
 
+    def showing(
+        self, live: View, wanted: Array, first: Match, matches: Sequence[Match]
+    ) -> Match | None:
+        """Of the first's appearance, the keyframe that should show most of these live pixels."""
+        if live.pose is None or wanted.mean() < TUNING.worthwhile_share:
+            return None
+        sessions = {m: self.map.keyframes[m.keyframe_id].session for m in matches}
+        alike = [m for m, own in sessions.items() if own.appearance == sessions[first].appearance]
+        others = [match for match in self._earliest(alike)[: TUNING.ranked] if match != first]
+        shares = {match: self._expected_overlap(live, match, wanted) for match in others}
+        best = max(shares, key=shares.__getitem__, default=None)
+        return best if best and shares[best] >= TUNING.worthwhile_share else None
+
     def is_same_view(self, live: View, match: Match) -> bool:
         """Whether the pose alone vouches for it."""
         return _is_trusted(match) and same_shape(self.view(match.keyframe_id).size, live.size)
@@ -138,13 +152,13 @@ class Retriever:
         cost = 0 if live.pose is None else TUNING.cost_per_m * match.distance
         return self._expected_overlap(live, match) - cost
 
-    def _expected_overlap(self, live: View, match: Match) -> float:
+    def _expected_overlap(self, live: View, match: Match, wanted: Array | None = None) -> float:
         """The keyframe is not loaded for this; it is taken to have the live camera's lens."""
         if live.pose is None:
             return 0
         motion = reported_motion(self.map.poses[match.keyframe_id], live.pose)
         plane = motion.flattened(typical_inverse_depth(motion, live))
-        return _overlap(live, live, plane)
+        return _overlap(live, live, plane, wanted)
 
     def _seen_merit(self, live: View, match: Match) -> float:
         keyframe = self.view(match.keyframe_id)
@@ -182,7 +196,7 @@ def _with_heading_from(keyframe: View, live: View) -> View:
     return replace(live, pose=pose)
 
 
-def _overlap(keyframe: View, live: View, plane: Motion) -> float:
-    """The share of the live image that the keyframe holds."""
+def _overlap(keyframe: View, live: View, plane: Motion, wanted: Array | None = None) -> float:
+    """The share of the live image that the keyframe holds, counting only `wanted` pixels."""
     pixels = keyframe.lens.project(plane.inverse().carry(live.lens.rays[2::4, 2::4]))
-    return float(np.mean(keyframe.lens.holds(pixels)))
+    return float(np.mean(keyframe.lens.holds(pixels) & (wanted is None or wanted[2::4, 2::4])))

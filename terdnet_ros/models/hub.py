@@ -8,9 +8,11 @@ from terdnet_ros.errors import ModelError
 from terdnet_ros.files import hash_files
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # It reads this as it is imported.
-from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
 
 _FILE = "model.safetensors"
+# Some mirrors ask for a timeout of years, which overflows in httpcore2 2.19. A day is as good.
+constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, 86_400)
 
 
 class Source(NamedTuple):

@@ -53,6 +53,13 @@ class Engine(ABC):
         """The features alone, in float16."""
         return [part.astype(np.float16) for part in encoded[1:]]
 
+    def tokens(self, encoded: Encoded) -> Array | None:
+        """(rows, columns, channels) from a TERDNet's last two levels. A TANet has none."""
+        if encoded[1].ndim != 5:
+            return None
+        (features,) = self.to_host([None, encoded[1][0, :, :, -2:]])
+        return features.reshape(*features.shape[:2], -1)
+
     def from_host(self, image: Array, features: Sequence[Array]) -> Encoded:
         return [image[None], *(part.astype(np.float32) for part in features)]
 

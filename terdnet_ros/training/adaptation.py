@@ -20,7 +20,7 @@ from numpy.random import Generator
 from safetensors.torch import load_file
 
 from terdnet_ros.alignment.aligner import AlignedPair
-from terdnet_ros.detection.postprocess import Hysteresis, find_change, postprocess
+from terdnet_ros.detection.postprocess import Hysteresis, Scores, find_change
 from terdnet_ros.errors import InputError, MapError
 from terdnet_ros.frames import Array, Frame, Match, Result, image_size, resized
 from terdnet_ros.mapping.keyframe_map import KeyframeMap
@@ -102,8 +102,8 @@ class Trial:
         """The share flagged without objects, and the share of the objects found; NaN if none."""
         pair, size = self.pair, image_size(self.pair.live.image)
         with_objects = replace(pair, warped=self.scene.images[CHANGED])
-        quiet = postprocess(self.scores[0], pair, rule)
-        found = postprocess(self.scores[1], with_objects, rule).mask > 0
+        quiet = find_change(Scores.from_network(self.scores[0], pair), rule)
+        found = find_change(Scores.from_network(self.scores[1], with_objects), rule).mask > 0
         found &= quiet.mask == 0  # An alarm that is always on finds nothing.
         back = pair.alignment.warp.to_keyframe.resized(size, image_size(pair.keyframe.working))
         objects = (back.remap(self.scene.front[CHANGED], cv2.INTER_NEAREST) == 1) & (
@@ -119,7 +119,9 @@ class Trial:
         """
         front = self.scene.front[CHANGED]
         near = cv2.dilate((front == 1).view(np.uint8), _HALO) > 0
-        unchanged, changed = (find_change(s, front != IGNORE, rule).mask > 0 for s in self.scores)
+        unchanged, changed = (
+            find_change(Scores(s, front != IGNORE), rule).mask > 0 for s in self.scores
+        )
         sure = np.where(unchanged, np.where(front == 1, 1, IGNORE), changed)
         np.copyto(front, sure, "unsafe", where=near & (front != IGNORE))
 

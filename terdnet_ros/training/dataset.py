@@ -29,7 +29,7 @@ from terdnet_ros.simulation.fields import log_uniform
 from terdnet_ros.training.distributed import ProcessGroup
 from terdnet_ros.training.material import Material
 from terdnet_ros.training.pair_scenes import PairScenes, training_and_validation
-from terdnet_ros.training.places import Window
+from terdnet_ros.training.places import VISITS, Window
 from terdnet_ros.training.recipe import Recipe, Scale
 from terdnet_ros.training.scenes import Pair, Scene
 from terdnet_ros.training.supply import SceneSupply
@@ -45,7 +45,7 @@ class Crops:
     size: tuple[int, int]  # As the network gets it.
     windows: list[Window]
     mirrored: bool
-    colours: Array  # (pair, image, 4, 3): a matrix for red, green, blue and one.
+    colours: Array  # (pair, visit, 4, 3): a matrix for red, green, blue and one.
 
     @classmethod
     def random(cls, rng: Generator, scale: Scale, stride: int, scene: tuple[int, int]) -> "Crops":
@@ -58,20 +58,21 @@ class Crops:
         hues = rng.normal(0, 0.2, (scale.batch, 1, 3, 3)) * rng.random((scale.batch, 1, 1, 1))
         hues = np.eye(3) + hues - hues.mean(axis=2, keepdims=True)
         light = rng.normal(0, 0.12, (scale.batch, 1, 1, 1)) + rng.normal(
-            0, 0.02, (scale.batch, 2, 1, 3)
+            0, 0.02, (scale.batch, VISITS, 1, 3)
         )
-        offsets = rng.normal(0, 2, (scale.batch, 2, 1, 1)).repeat(3, axis=3)
+        offsets = rng.normal(0, 2, (scale.batch, VISITS, 1, 1)).repeat(3, axis=3)
         colours = np.concatenate([hues * np.exp(light), offsets], axis=2).astype(np.float32)
         return cls((int(size[0]), int(size[1])), windows, rng.random() < 0.5, colours)
 
     def __getitem__(self, pairs: slice) -> "Crops":
         return replace(self, windows=self.windows[pairs], colours=self.colours[pairs])
 
-    def shown(self, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-        """From the windows' uint8 images (2, B, H, W, 3) and labels (B, H, W)."""
+    def images(self, images: Tensor) -> Tensor:
+        """From the windows' uint8 images (visit, B, H, W, 3)."""
         if self.mirrored:
-            images, labels = images.flip(3), labels.flip(2)
-        colours = torch.from_numpy(self.colours).to(images.device).transpose(0, 1).flatten(0, 1)
+            images = images.flip(3)
+        colours = torch.from_numpy(self.colours[:, : len(images)]).to(images.device)
+        colours = colours.transpose(0, 1).flatten(0, 1)
         pixels = torch.baddbmm(
             colours[:, 3:], images.flatten(0, 1).flatten(1, 2).float(), colours[:, :3]
         )
@@ -80,10 +81,13 @@ class Crops:
         pixels = F.interpolate(
             pixels, shape, mode="bilinear" if shrinks else "bicubic", antialias=shrinks
         )
-        pixels = pixels.round().clamp(0, 255).byte().permute(0, 2, 3, 1).unflatten(0, (2, -1))
-        return pixels.contiguous(), F.interpolate(labels[:, None], shape, mode="nearest-exact")[
-            :, 0
-        ]
+        pixels = pixels.round().clamp(0, 255).byte().permute(0, 2, 3, 1)
+        return pixels.unflatten(0, images.shape[:2]).contiguous()
+
+    def labels(self, labels: Tensor) -> Tensor:
+        """From the windows' labels (B, H, W)."""
+        labels = labels.flip(2) if self.mirrored else labels
+        return F.interpolate(labels[:, None], self.size[::-1], mode="nearest-exact")[:, 0]
 
 
 class Scenes(Protocol):
@@ -105,6 +109,26 @@ class Batch(NamedTuple):
     images: Tensor  # uint8 (2, B, H, W, 3): t0, then t1.
     features: Tensor | None  # (2, B, ?, ?, level, C), from an encoder that is frozen.
     labels: Tensor  # uint8 (B, H, W)
+
+
+@dataclass(frozen=True, eq=False)
+class CroppedVisits:
+    """A batch of crops on several visits, any two of which make a pair."""
+
+    scenes: list[Scene]
+    crops: Crops
+    images: Tensor  # uint8 (visit, B, H, W, 3)
+    features: Tensor | None
+
+    def batch(self, visits: Array) -> Batch:
+        """`visits` (B, 2) has t0 and t1 for each crop."""
+        labels = np.stack([s.label(*own) for s, own in zip(self.scenes, visits, strict=True)])
+        chosen = torch.from_numpy(visits.T), torch.arange(len(visits))
+        return Batch(
+            self.images[chosen],
+            None if self.features is None else self.features[chosen],
+            self.crops.labels(torch.from_numpy(labels).to(self.images.device)),
+        )
 
 
 class Batches:
@@ -130,15 +154,18 @@ class Batches:
         pixels, target = (torch.from_numpy(part).to(self._device) for part in (images, labels))
         return Batch(pixels, features, target)
 
-    def cropped(self, pairs: Sequence[Pair], crops: Crops) -> Batch:
-        """No crop comes twice, so no features are kept."""
+    @torch.no_grad()
+    def cropped(self, pairs: Sequence[Pair], crops: Crops, *, all_visits: bool) -> CroppedVisits:
         scenes = [
-            self.scenes[index].within(window, visits)
+            scene.within(window, list(range(len(scene.images))) if all_visits else visits)
             for (index, *visits), window in zip(pairs, crops.windows, strict=True)
+            for scene in [self.scenes[index]]
         ]
-        parts = np.stack([s.images for s in scenes], 1), np.stack([s.label(0, 1) for s in scenes])
-        images, labels = crops.shown(*(torch.from_numpy(part).to(self._device) for part in parts))
-        return Batch(images, None, labels)
+        windows = torch.from_numpy(np.stack([scene.images for scene in scenes], 1))
+        images, features = crops.images(windows.to(self._device)), None
+        if self._frozen and all_visits:
+            features = torch.stack([self._frozen.raw_features(visit) for visit in images])
+        return CroppedVisits(scenes, crops, images, features)
 
     def prepare(self, scene: Scene) -> None:
         """Encode it now, if that will be kept."""

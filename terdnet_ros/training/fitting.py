@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ from terdnet_ros.models.network import Network, Prediction, change_probability
 from terdnet_ros.models.terdnet import TerdNet
 from terdnet_ros.models.upsampler import at_size
 from terdnet_ros.runtime.devices import convert_encoder, fastest_dtype, floating
-from terdnet_ros.training.dataset import Batch, Batches, Crops
+from terdnet_ros.training.dataset import Batch, Batches, CroppedVisits, Crops
 from terdnet_ros.training.distributed import ProcessGroup
 from terdnet_ros.training.material import pick
 from terdnet_ros.training.optimiser import Optimiser
@@ -25,9 +25,10 @@ from terdnet_ros.training.recipe import Recipe
 
 GAMMA = 0.8
 
-_BATCHES, _SETTLING = 2, 3  # Random streams, beside those of the scenes.
+_BATCHES, _SETTLING, _CROPS = 2, 3, 4  # Random streams, beside those of the scenes.
 _SETTLING_BATCHES = 30
 _MAX_TWIN_UNLIKENESS = 0.2
+_ECHO_DELAY = 16  # Steps until a batch of crops comes again.
 
 
 def class_weights(counts: Tensor) -> Tensor:
@@ -127,6 +128,7 @@ class Fit:
         )
         self._balance = class_weights(batches.class_counts()) if recipe.balance_classes else None
         self._dtype = floating(training_dtype(processes.device, mixed=recipe.mixed_precision))
+        self._crops = lru_cache(_ECHO_DELAY if recipe.echoes > 1 else 0)(self._crop)
         self.optimiser = Optimiser(model, recipe)
         self._forward = processes.parallel(_Forward(model, self._predict))
 
@@ -178,15 +180,16 @@ class Fit:
 
     def _batch(self, rng: Generator, number: int) -> Batch:
         recipe, processes, batches = self._recipe, self._processes, self._batches
-        scale = pick(rng, recipe.scales) if recipe.scales else None
-        count = (scale or recipe).batch
-        pairs = batches.scenes.draw(rng, number, count)[processes.share]
-        if scale:
-            size = image_size(batches.scenes[pairs[0][0]].front[0])
-            crops = Crops.random(rng, scale, self._model.stride, size)
-            batch = batches.cropped(pairs, crops[processes.share])
+        if recipe.scales:
+            crops = self._crops(number - number // _ECHO_DELAY % recipe.echoes * _ECHO_DELAY)
+            count = len(crops.scenes) * processes.size
+            visits = np.tile(np.arange(len(crops.images)), (count, 1))
+            if recipe.echoes > 1:
+                visits = rng.permuted(visits, axis=1)
+            batch = crops.batch(visits[processes.share, :2])
         else:
-            batch = batches.gather(pairs)
+            count = recipe.batch
+            batch = batches.gather(batches.scenes.draw(rng, number, count)[processes.share])
         for twin in np.flatnonzero(rng.random(count) < recipe.twin_share):
             unlikeness = max(rng.uniform(-_MAX_TWIN_UNLIKENESS, _MAX_TWIN_UNLIKENESS), 0)
             own, rank = divmod(twin, processes.size)
@@ -196,6 +199,16 @@ class Fit:
                         both[1, own] = both[0, own].float().lerp(both[1, own].float(), unlikeness)
                 batch.labels[own] = 0
         return batch
+
+    def _crop(self, number: int) -> CroppedVisits:
+        recipe, share, scenes = self._recipe, self._processes.share, self._batches.scenes
+        rng = np.random.default_rng([recipe.seed, _CROPS, number])
+        scale = pick(rng, recipe.scales)
+        pairs = scenes.draw(rng, number, scale.batch)[share]
+        crops = Crops.random(
+            rng, scale, self._model.stride, image_size(scenes[pairs[0][0]].front[0])
+        )
+        return self._batches.cropped(pairs, crops[share], all_visits=recipe.echoes > 1)
 
     def _predict(
         self, batch: Batch, iterations: list[int], dropout: Generator | None = None

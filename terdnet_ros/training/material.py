@@ -55,7 +55,7 @@ class Material:
         leaves = [path for name in recipe.foliage for path in chain(*self._revisits[name])]
         self.props = Props(
             self.photo,
-            partial(_cutout, objects) if objects else None,
+            (lambda rng: read_cutout(pick(rng, objects))) if objects else None,
             partial(_any_image, leaves) if leaves else None,
         )
 
@@ -121,8 +121,7 @@ def _any_image(paths: Sequence[Path], rng: Generator) -> Array:
     return read_rgb(pick(rng, paths))
 
 
-def _cutout(paths: Sequence[Path], rng: Generator) -> Array:
-    path = pick(rng, paths)
+def read_cutout(path: Path) -> Array:
     try:
         image = decode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)
     except InputError as error:

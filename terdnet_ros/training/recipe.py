@@ -38,6 +38,7 @@ class Recipe(Settings):
     validation_scenes: PositiveInt = 50
     scene_tokens: tuple[PositiveInt, PositiveInt] = (18, 14)  # Across and down.
     scales: tuple[Scale, ...] = ()  # Each step draws one. Without any, scenes are shown whole.
+    echoes: PositiveInt = 1  # Steps that each batch of crops serves, with other pairs of visits.
     held_out: tuple[str, ...] = ()  # Sets in revisits/ or multiview/ that only validate.
     laps: tuple[str, ...] = ()  # Sets in revisits/ whose folders are laps of one route.
     fixed_cameras: tuple[str, ...] = ()  # Sets in revisits/ that need no alignment.

@@ -1,0 +1,155 @@
+"""The second look. Artefacts of one alignment seldom recur under another; real change does."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from terdnet_ros.alignment.aligner import AlignedPair
+from terdnet_ros.alignment.tokens import follow_tokens
+from terdnet_ros.detection.postprocess import Hysteresis, Scores, find_change
+from terdnet_ros.frames import Array, Region, image_size, resized, resized_mask
+from terdnet_ros.geometry.warp import RemapGrid, warp_onto, with_stand_in
+from terdnet_ros.runtime.engine import Encoded, Engine
+
+
+@dataclass(frozen=True)
+class VerificationTuning:
+    """Pixels are those of the working size."""
+
+    crop_tokens: int = 10  # Along the side of a crop.
+    max_crops: int = 6  # It bounds the time of a busy frame.
+    enlargement: float = 2.5  # Of a crop, unless its candidate is too large for that.
+    small_px: int = 32  # Across the largest candidate that gets a crop.
+    context: float = 2.5  # A crop's side, in sides of its candidate.
+    # The first look sees a small thing only faintly, so its odds count this many times.
+    small_odds: float = 8.0
+    slack_px: int = 2  # It also blurs the thing, and may set it this far aside.
+
+
+TUNING = VerificationTuning()
+
+
+class Crop(NamedTuple):
+    window: Region  # A square.
+    candidates: list[Region]
+
+
+@dataclass(frozen=True, eq=False)
+class Proposal:
+    """What one pass over the whole frame found, and what is to be looked at again."""
+
+    pair: AlignedPair
+    encoded: tuple[Encoded, Encoded]  # The keyframe, and the live image in its view.
+    scores: Scores  # At the working size.
+    crops: list[Crop]  # Around small candidates, the surest first.
+    needs_whole_look: bool  # For a candidate that is too large for a crop, or one too many.
+    unverified: list[Region]  # Faint candidates, for which no crop was left.
+
+
+def propose(
+    engine: Engine,
+    pair: AlignedPair,
+    encoded: tuple[Encoded, Encoded],
+    scores: Scores,
+    rule: Hysteresis,
+) -> Proposal:
+    faint = _candidates(replace(scores, values=_favoured(scores.values)), rule)
+    can_crop = engine.spec.input_size is None
+    small = [r for r in faint if can_crop and max(r.width, r.height) <= TUNING.small_px]
+    crops = _crops(small, image_size(scores.values), TUNING.crop_tokens * engine.stride)[
+        : TUNING.max_crops
+    ]
+    served = [candidate for crop in crops for candidate in crop.candidates]
+    clear = _candidates(scores, rule) if faint else []
+    needs_whole_look = any(not any(own.holds(region) for own in served) for region in clear)
+    unverified = [r for r in small if r not in served and not any(map(r.holds, clear))]
+    return Proposal(pair, encoded, scores, crops, needs_whole_look, unverified)
+
+
+def look_again(engine: Engine, proposal: Proposal, other: AlignedPair | None = None) -> Scores:
+    """What both looks show, at the live image's size.
+
+    The first look warped the live image. This one warps the keyframe, by another alignment.
+    With `other`, it takes a second keyframe, which also fills the strip that the first never saw.
+    """
+    pair, scores = proposal.pair, proposal.scores
+    grid = pair.alignment.warp.to_keyframe
+    if proposal.crops or proposal.needs_whole_look:
+        keyframe, live = map(engine.tokens, proposal.encoded)
+        if keyframe is not None and live is not None:
+            grid = follow_tokens(grid, keyframe, live, pair.alignment.parallax)
+    if proposal.needs_whole_look:
+        scores = _whole_look(engine, proposal, grid, other)
+    valid = scores.valid.copy()
+    for region in proposal.unverified:
+        valid[region.box] = False
+    scores = Scores(scores.values, valid).resized(image_size(pair.live.image))
+    for crop in proposal.crops:
+        _enlarged_look(engine, proposal, grid, crop, scores.values)
+    return scores
+
+
+def _whole_look(
+    engine: Engine, proposal: Proposal, grid: RemapGrid, other: AlignedPair | None
+) -> Scores:
+    pair, first, live = proposal.pair, proposal.scores, proposal.pair.live.working
+    before, valid = warp_onto(live, pair.keyframe.working, grid), first.valid
+    if other:
+        seen, strip = (
+            resized_mask(m, image_size(live)) for m in (other.valid, other.valid & ~grid.visible)
+        )
+        filling = warp_onto(live, other.keyframe.working, other.alignment.warp.to_keyframe)
+        before, valid = np.where(seen[..., None], filling, before), valid | strip
+    second = engine.compare(engine.encode(before, keyframe=True), engine.encode(live))
+    return Scores(np.where(first.valid, np.minimum(first.values, second), second), valid)
+
+
+def _enlarged_look(
+    engine: Engine, proposal: Proposal, grid: RemapGrid, crop: Crop, scores: Array
+) -> None:
+    """Writes what it finds around the crop's candidates into the full-sized `scores`."""
+    pair, first, window = proposal.pair, proposal.scores.values, crop.window
+    whole, side = image_size(pair.live.image), TUNING.crop_tokens * engine.stride
+    corners = np.add((window.x, window.y), [(0, 0), (window.width, window.height)])
+    corners = np.rint(corners * whole / image_size(first)).astype(int)
+    (left, top), (right, bottom) = corners[0], np.maximum(corners[1], corners[0] + 1)
+    after = resized(pair.live.image[top:bottom, left:right], (side, side))
+    part = grid.cropped(corners / whole, side)
+    before = with_stand_in(after, part.remap_from_any_size(pair.keyframe.image), part.visible)
+    second = engine.compare(engine.encode(before, keyframe=True), engine.encode(after))
+
+    proposed = np.zeros_like(first)
+    for candidate in crop.candidates:
+        proposed[candidate.box] = _favoured(first[candidate.box])
+    proposed = cv2.dilate(proposed[window.box], np.ones((2 * TUNING.slack_px + 1,) * 2, np.uint8))
+    own = scores[top:bottom, left:right]
+    proposed, second = (cv2.resize(values, image_size(own)) for values in (proposed, second))
+    np.copyto(own, np.minimum(proposed, second), where=proposed > 0)
+
+
+def _candidates(scores: Scores, rule: Hysteresis) -> list[Region]:
+    """The surest first."""
+    regions = find_change(scores, replace(rule, min_region=0)).regions
+    return sorted(regions, key=lambda region: -scores.values[region.box].max())
+
+
+def _crops(candidates: list[Region], size: tuple[int, int], crop_px: int) -> list[Crop]:
+    crops: list[Crop] = []
+    for own in candidates:
+        if shared := next(
+            (crop for crop in crops[: TUNING.max_crops] if crop.window.holds(own)), None
+        ):
+            shared.candidates.append(own)
+            continue
+        wanted = max(crop_px / TUNING.enlargement, TUNING.context * max(own.width, own.height))
+        side = min(round(wanted), *size)
+        centre = np.array([own.x + own.width // 2, own.y + own.height // 2])
+        x, y = (centre - side // 2).clip(0, np.subtract(size, side)).tolist()
+        crops.append(Crop(Region(x, y, side, side, side**2, 0), [own]))
+    return crops
+
+
+def _favoured(scores: Array) -> Array:
+    return TUNING.small_odds * scores / (1 + (TUNING.small_odds - 1) * scores)
