@@ -12,8 +12,9 @@ find_package(sensor_msgs REQUIRED)
 find_package(std_msgs REQUIRED)
 
 rosidl_generate_interfaces(${PROJECT_NAME}
-  msg/Event.msg msg/Region.msg msg/Result.msg
-  srv/Accept.srv srv/Check.srv srv/Ignore.srv srv/ListEvents.srv srv/LoadMap.srv srv/Prune.srv
+  msg/Event.msg msg/InspectionPoint.msg msg/Region.msg msg/Result.msg
+  srv/Accept.srv srv/Check.srv srv/Ignore.srv srv/ListEvents.srv srv/ListPoints.srv
+  srv/LoadMap.srv srv/Prune.srv srv/RemovePoint.srv
   DEPENDENCIES builtin_interfaces geometry_msgs sensor_msgs std_msgs)
 
 if(NOT MESSAGES_ONLY)

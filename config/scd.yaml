@@ -7,6 +7,10 @@
     camera_info_topic: ""
     # Depth registered to the image. Empty: none.
     depth_topic: ""
+    # A mask from your own detector, whose pixels raise no event. Empty: none.
+    exclude_topic: ""
+    # False: find keyframes from the images alone.
+    use_pose: true
     # Such as /robot1/tf. Its static twin ends in _static.
     tf_topic: /tf
     # Odometry, PoseStamped or PoseWithCovarianceStamped. Empty: use TF.
@@ -62,6 +66,8 @@
     events_path: ""
     # Seconds that a change must be seen in place to be an event.
     confirm_time: 1.5
+    # People stay in the mask, but raise no event.
+    ignore_people: true
     # A pose less sure than this, in metres, raises no event.
     max_pose_sigma: 0.5
     # The same for its heading, in degrees.

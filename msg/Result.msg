@@ -10,9 +10,10 @@ std_msgs/Header header  # The image's own.
 string status
 string reason  # Why no event can follow, where the status does not say. Usually empty.
 string detail  # Why, in words.
+string[] notices  # Faults that were worked around, and that someone should mend.
 
 int64 keyframe_id -1  # -1 when there is none.
-float32 distance  # Metres from the keyframe.
+float32 distance  # Metres from the keyframe. NaN without poses.
 float32 angle  # Degrees from the keyframe.
 
 float32 changed_fraction  # Of the image's pixels.

@@ -43,6 +43,7 @@ TUNABLE = (
     "threshold",
     "min_region",
     "confirm_time",
+    "ignore_people",
     "max_pose_sigma",
     "max_heading_sigma",
     "max_rate",
@@ -111,6 +112,10 @@ class InputConfig(Settings):
     )
     camera_info_topic: str = Field("", description="Empty: camera_info beside the image topic.")
     depth_topic: str = Field("", description="Depth registered to the image. Empty: none.")
+    exclude_topic: str = Field(
+        "", description="A mask from your own detector, whose pixels raise no event. Empty: none."
+    )
+    use_pose: bool = Field(True, description="False: find keyframes from the images alone.")
     tf_topic: str = Field(
         "/tf", min_length=1, description="Such as /robot1/tf. Its static twin ends in _static."
     )
@@ -206,6 +211,7 @@ class EventConfig(Settings):
     confirm_time: float = Field(
         1.5, ge=0, le=60, description="Seconds that a change must be seen in place to be an event."
     )
+    ignore_people: bool = Field(True, description="People stay in the mask, but raise no event.")
     max_pose_sigma: float = Field(
         0.5, gt=0, description="A pose less sure than this, in metres, raises no event."
     )
@@ -268,7 +274,7 @@ def read_settings(path: Path, namespace: str = "scd") -> dict[str, Any]:
 
 def read_parameters(path: Path, namespace: str = "scd") -> dict[str, Any]:
     """Of a ROS parameter file for several nodes, those meant for scd_node in this namespace."""
-    values = _read_yaml(path)
+    values = read_yaml(path)
     if sections := dict(_sections(values)):
         own = f"{namespace.strip('/')}/scd_node"
         meant = ["**", "**/scd_node", "*/scd_node", "scd_node", own]  # Later ones override.
@@ -282,7 +288,7 @@ def read_parameters(path: Path, namespace: str = "scd") -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 
 
-def _read_yaml(path: Path) -> dict[str, Any]:
+def read_yaml(path: Path) -> dict[str, Any]:
     # Not PyYAML, which takes `off` for false and a name given twice for its last value.
     reader = YAML(typ="safe", pure=True)
     reader.Constructor = _DatesAsText

@@ -1,5 +1,7 @@
 """What goes into a patrol and what comes out."""
 
+import math
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from enum import Enum
 from typing import Any
@@ -14,6 +16,8 @@ Array = NDArray[Any]
 Vector = tuple[float, float, float]
 NANOSECONDS = 1_000_000_000
 MAX_SIDE, MAX_MEGAPIXELS = 16384, 80
+NO_POSE: Array = np.zeros((4, 4))  # A frame has this very array in place of None.
+UNKNOWN: Vector = (math.nan,) * 3
 
 
 def check_size(width: int, height: int) -> None:
@@ -72,22 +76,45 @@ class Camera:
     @property
     def zoom(self) -> float:
         """The focal length, in widths of the image."""
-        return float(self.K[0, 0] / self.width)
+        return float(self.K[0, 0] / self.calibrated_size[0])
+
+    @property
+    def calibrated_size(self) -> tuple[int, int]:
+        """A K that was left at another size has its centre far off, and alike on both axes."""
+        across, down = (2 * self.K[:2, 2] / (self.width, self.height)).tolist()
+        if (
+            min(across, down) > 0.1
+            and abs(math.log(across / down)) < 0.12 < abs(math.log(across)) / 3
+        ):
+            return round(across * self.width), round(across * self.height)
+        return self.width, self.height
 
     def K_at(self, size: tuple[int, int]) -> Array:
         """K for the same view resampled to another (width, height)."""
-        return resampling((self.width, self.height), size) @ self.K
+        return resampling(self.calibrated_size, size) @ self.K
 
 
 @dataclass(frozen=True, eq=False)
 class Frame:
     stamp: int  # Nanoseconds.
     image: Array  # uint8 RGB (H, W, 3).
-    pose: Array  # 4x4, from the camera's optical frame to the map frame.
+    pose: Array = field(
+        default_factory=lambda: NO_POSE
+    )  # 4x4, from the camera's optical frame to the map frame.
     camera: Camera | None = None
     depth: Array | None = None  # float32 metres (H, W), 0 where unknown.
     pose_sigma: float = 0.0  # Standard deviation in metres, if localisation reports one.
     heading_sigma: float = 0.0  # Degrees.
+    exclude: Array | None = None  # bool, at any size: pixels that are to raise no event.
+    frame_id: str = ""  # The camera's name.
+
+    def __post_init__(self) -> None:
+        if self.pose is None:
+            object.__setattr__(self, "pose", NO_POSE)
+
+    @property
+    def has_pose(self) -> bool:
+        return self.pose is not NO_POSE
 
     @property
     def zoom(self) -> float | None:
@@ -137,6 +164,19 @@ class Reason(str, Enum):
     DAMAGED_KEYFRAME = "damaged keyframe"
     IGNORED = "ignored"
     OPEN_EVENT = "open event"
+    WRONG_POSES = "wrong poses"
+    FROZEN_IMAGE = "frozen image"
+    MAP_MOVED = "map moved"
+
+
+class Notice(str, Enum):
+    """A fault that was worked around, and that someone should mend."""
+
+    NOT_OPTICAL = "not optical"
+    STAMP_OFFSET = "stamp offset"
+    CALIBRATION_SIZE = "calibration size"
+    MAP_MOVED = "map moved"
+    DIRTY_LENS = "dirty lens"
 
 
 @dataclass(frozen=True)
@@ -189,7 +229,7 @@ class Change:
 
 @dataclass(frozen=True)
 class Match:
-    """A keyframe, and how far the camera is from it in metres and degrees."""
+    """A keyframe, and how far the camera is from it in metres and degrees. NaN without poses."""
 
     keyframe_id: int
     distance: float
@@ -202,6 +242,7 @@ class Located(str, Enum):
     DEPTH = "depth"
     TRIANGULATED = "triangulated"
     GUESSED = "guessed"
+    UNKNOWN = "unknown"  # There are no poses, so its position and size are NaN.
 
 
 class Kind(str, Enum):
@@ -213,6 +254,7 @@ class Kind(str, Enum):
 class State(str, Enum):
     OPEN = "open"
     CLEARED = "cleared"  # The scene is as the map has it again.
+    SUPERSEDED = "superseded"  # Something else has happened there, which is an event of its own.
     ACCEPTED = "accepted"
     IGNORED = "ignored"
 
@@ -240,10 +282,22 @@ class Event:
     region: Region
     before: bytes = field(repr=False)  # JPEG crops of one size.
     after: bytes = field(repr=False)
+    # Polygons round the change, as x, y, x, y... in shares of the crops.
+    outline: tuple[tuple[float, ...], ...] = field(default=(), repr=False)
+    camera: str = ""
+    uid: str = ""  # Unique across robots and cameras.
+    revision: int = 0  # Counts the changes to all events of its store.
 
     def summary(self) -> dict[str, Any]:
         """Values for JSON, without the crops."""
-        return {name: value for name, value in asdict(self).items() if not isinstance(value, bytes)}
+        values = asdict(self).items()
+        return {name: or_null(value) for name, value in values if not isinstance(value, bytes)}
+
+
+def or_null(value: Any) -> Any:
+    """JSON has no NaN."""
+    first = value[0] if isinstance(value, tuple) and value else value
+    return None if isinstance(first, float) and math.isnan(first) else value
 
 
 @dataclass(frozen=True, eq=False)
@@ -257,10 +311,11 @@ class Result:
     change: Change | None = None
     before: Array | None = None  # The keyframe, at the working resolution.
     after: Array | None = None  # The live image.
-    raised: tuple[Event, ...] = ()  # Confirmed by this frame.
+    raised: tuple[Event, ...] = ()  # Confirmed by this frame, or by the still before it.
     cleared: tuple[Event, ...] = ()
     in_view: tuple[int, ...] = ()  # The ids of the open events that this frame shows.
     reason: Reason | None = None
+    notices: Mapping[Notice, str] = field(default_factory=dict)  # With their words.
 
     @property
     def problem(self) -> str:
@@ -272,8 +327,9 @@ class Result:
         """Plain values, named as in the Result message."""
         fields: dict[str, Any] = {"status": self.status.value, "detail": self.detail}
         fields["reason"] = self.reason.value if self.reason else ""
+        fields["notices"] = [notice.value for notice in self.notices]
         if self.match:
-            fields |= asdict(self.match)
+            fields |= {name: or_null(value) for name, value in asdict(self.match).items()}
         if self.change:
             fields["changed_fraction"] = self.change.changed_fraction
             fields["valid_fraction"] = self.change.valid_fraction

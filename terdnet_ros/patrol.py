@@ -1,38 +1,38 @@
 """Frame in, Result out. The live node and bag replay both run this."""
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
-from functools import lru_cache
 
-from terdnet_ros.alignment.aligner import AlignedPair, Shot, align_pair
-from terdnet_ros.config import AlignmentMethod, Config
+from terdnet_ros.alignment.aligner import AlignedPair
+from terdnet_ros.config import Config
 from terdnet_ros.detection.detector import Detector
 from terdnet_ros.detection.quality import check_usable
 from terdnet_ros.detection.verification import Proposal
 from terdnet_ros.editing import MapEditor
-from terdnet_ros.errors import (
-    InputError,
-    MapError,
-    NotAlignedError,
-    TerdnetError,
-    UnusableImageError,
-)
+from terdnet_ros.errors import InputError, TerdnetError, UnusableImageError
 from terdnet_ros.events.association import is_other_moment
+from terdnet_ros.events.coverage import Coverage
+from terdnet_ros.events.image_tracker import ImageTracker
+from terdnet_ros.events.map_tracker import MapTracker
 from terdnet_ros.events.observation import Observation
+from terdnet_ros.events.points import InspectionPoints
+from terdnet_ros.events.screening import LensWatch, without_excluded, without_light, without_people
 from terdnet_ros.events.store import EventStore
-from terdnet_ros.events.tracker import Tracker
-from terdnet_ros.frames import Array, Change, Frame, Match, Reason, Result, Status
+from terdnet_ros.events.tracker import News, Stills
+from terdnet_ros.frames import NO_POSE, Change, Frame, Match, Notice, Reason, Result, Status
 from terdnet_ros.geometry.poses import are_rigid
-from terdnet_ros.geometry.view import View
 from terdnet_ros.mapping.features import KeyframeFeatures
 from terdnet_ros.mapping.keyframe_map import KeyframeMap
+from terdnet_ros.mapping.localisation import Fix, Localiser
+from terdnet_ros.mapping.pairing import Pairer
+from terdnet_ros.mapping.places import PlaceIndex
 from terdnet_ros.mapping.recorder import Recorder
 from terdnet_ros.mapping.retrieval import Retriever
-from terdnet_ros.monitoring import Monitor
+from terdnet_ros.monitoring import Monitor, fits
 from terdnet_ros.timing import stage
 
-_SHRUNK_KEYFRAMES = 8
+_DIRTY = "Something moves with the camera, and raises no event. Clean the lens."
 
 
 class Patrol:
@@ -54,41 +54,51 @@ class Patrol:
     @stage("match")
     def process(self, frame: Frame) -> Result:
         self.monitor.stamps.add(frame.stamp)
-        if refusal := check_frame(frame):
-            return refusal
-        matches = [] if self.config.mode == "map" else self.retriever.find(frame)
-        if not matches or (self.config.records and self.retriever.is_new_view(frame, matches)):
-            return self._record(frame)
-        self._recorder.end_session()
+        if refusal := check_frame(frame, use_pose=self.uses_poses):
+            return self._finished(refusal)
+        frame = self._checked(frame)
+        fix = self.localiser.locate(frame) if self.localiser else None
+        if fix is None or self.config.mode == "map" or self._is_unknown(fix):
+            return self._finished(self._record(frame, fix))
+        if frame.has_pose or isinstance(fix.pair, AlignedPair):
+            self._recorder.end_session()
 
-        match, pair = self._pairer.pair(frame, matches)
+        pair = self._pairer.without_zones(fix.frame, fix.match, fix.pair)
         if isinstance(pair, Result):
-            return self.monitor.explain(pair)
-        proposal = self._propose(match, pair)
+            return self._finished(self.monitor.explain(pair))
+        proposal = self._propose(fix.match, pair)
         other = (
-            self._pairer.complement(frame, pair, match, matches)
+            self._pairer.complement(fix.frame, pair, fix.match, fix.matches)
             if proposal.needs_whole_look
             else None
         )
         change = self._detector.verify(proposal, other)
-        observation = self._observe(frame, match, pair, change)
-        reason, detail = self.monitor.assess(observation)
+        observation = self._observe(fix.frame, fix.match, proposal, change)
         result = Result(
-            frame.stamp,
-            Status.COMPARED,
-            detail,
-            match,
-            change,
-            pair.keyframe.working,
-            frame.image,
-            reason=reason,
+            frame.stamp, Status.COMPARED, "", fix.match, change, pair.keyframe.working, frame.image
         )
-        return result if reason else self._track(result, observation, matches)
+        if fault := self.monitor.assess(observation, is_tentative=self._is_tentative):
+            return self._finished(
+                replace(result, detail=f"no event can follow: {fault[1]}", reason=fault[0])
+            )
+        return self._finished(*self._track(result, observation, fix.matches))
+
+    def locate(self, frame: Frame) -> None:
+        """Only find its place, so that `realign` may go by it."""
+        if self.localiser and not check_frame(frame, use_pose=self.uses_poses):
+            self.localiser.locate(self._checked(frame))
+
+    def finish(self) -> News:
+        """Say that no frame will follow for now, so that a last still may raise its events."""
+        news = self._conclude(self._stills.release())
+        self.monitor.coverage.write()
+        return news
 
     def load_ahead(self) -> None:
         """Encode the map's keyframes now, as many as the cache holds."""
-        if self.config.mode != "map":
+        if self.localiser:
             self._features.fill()
+            self.places.describe()
 
     def retune(self, config: Config) -> None:
         """Take on new values of the settings in `config.TUNABLE`."""
@@ -99,6 +109,7 @@ class Patrol:
     def switch_to(self, config: Config) -> None:
         """Another map or mode, with the same model. If that fails, all stays as it was."""
         old, events = self.config, self.events
+        self.finish()
         self.map.close()
         if config.events_file != old.events_file:
             self.events = EventStore(config.events_file)
@@ -115,16 +126,34 @@ class Patrol:
     @contextmanager
     def editing(self) -> Iterator[MapEditor]:
         """Edits act on the open map. The run goes on with its coverage and its evidence."""
+        move = self.map.store.move
+        self.monitor.coverage.write()
         try:
             yield MapEditor(self.map.store, self.events, self.config)
         finally:
             self.map.reload()
             self.tracker.reload()
             self.monitor.coverage.recount()
+            if self.localiser and (move != self.map.store.move).any():
+                self.localiser.reset()
+                self.tracker.forget()
+                self._stills.release()
+
+    def realign(self) -> str:
+        """Move the map into the frame of the poses that this run has been given."""
+        if not (self.localiser and self.uses_poses):
+            raise InputError("Realigning needs poses, and a mode that compares.")
+        transform, errors = self.localiser.realignment()
+        with self.editing() as editor:
+            return editor.realign(transform, errors)
+
+    @property
+    def points(self) -> InspectionPoints:
+        return InspectionPoints(self.events, self.config)
 
     def close(self) -> None:
-        self.map.close()
-        self.events.close()
+        with closing(self.events), closing(self.map):
+            self.finish()
 
     def __enter__(self) -> "Patrol":
         return self
@@ -133,20 +162,62 @@ class Patrol:
         self.close()
 
     def _open(self, config: Config, *, is_same_run: bool) -> None:
-        if self.detector is None and config.mode != "map":
-            self.detector = Detector(config)
         with ExitStack() as cleanup:
             self.map = cleanup.enter_context(closing(KeyframeMap(config, is_same_run=is_same_run)))
-            self.tracker, self.retriever = Tracker(self.events, config), Retriever(self.map, config)
-            if not (len(self.map) or is_same_run):  # Any events are of a map that was deleted.
-                self.tracker.drop_all()
-            if self.detector and config.mode != "map":
-                self._detector, engine = self.detector, self.detector.engine
+            self.events.keyframes, self.uses_poses = (
+                self.map.store,
+                config.use_pose and self.map.has_poses,
+            )
+            self.retriever, self.localiser = Retriever(self.map, config), None
+            # Without poses, only their looks tell which places a map already has.
+            if config.mode != "map" or (len(self.map) and not self.uses_poses):
+                self._detector = self.detector = self.detector or Detector(config)
+                engine = self.detector.engine
                 self._pairer = Pairer(self.retriever, config.alignment, engine.shrink)
                 self._features = KeyframeFeatures(self.map, engine, config.feature_cache)
+                self.places = PlaceIndex(self.map, engine)
+                self.localiser = Localiser(self.retriever, self._pairer, self.places, config)
+            kind = MapTracker if self.uses_poses else ImageTracker
+            self.tracker, coverage = (
+                kind(self.events, self.map, self.detector, config),
+                Coverage(self.map, self.events),
+            )
+            if not (len(self.map) or is_same_run):  # What is stored is of a map that was deleted.
+                self.tracker.drop_all()
+                coverage.forget_all()
             cleanup.pop_all()
-        self.config, self.monitor = config, Monitor(self.map, config)
+        self.config, self.monitor = config, Monitor(coverage, config)
         self._recorder = Recorder(self.map, self.retriever.visit, config)
+        self._stills, self._lens = Stills(), LensWatch()
+
+    @stage("poses")
+    def _checked(self, frame: Frame) -> Frame:
+        """With its pose as the images say that it is meant. This run's keyframes follow suit."""
+        if not self.uses_poses:
+            return replace(frame, pose=NO_POSE, pose_sigma=0, heading_sigma=0)
+        check, before = self.monitor.poses, self.monitor.poses.fault
+        if check.add(frame):
+            self._recorder.mend(check.corrected)
+            self.tracker.forget()
+            if self.localiser:
+                self.localiser.reset()
+        if check.fault and not before:
+            self._recorder.take_back(
+                self._recorder.recorded_since(check.doubtful_since), check.fault[0].value
+            )
+        self._reported = frame.pose
+        return replace(frame, pose=check.corrected(frame.stamp, frame.pose))
+
+    @property
+    def _is_tentative(self) -> bool:
+        return self.localiser is not None and self.localiser.is_tentative
+
+    def _is_unknown(self, fix: Fix) -> bool:
+        """Without a pose, only the images say that the map has this place."""
+        may_record = self.config.records and not self.map.has_poses
+        return (
+            may_record and isinstance(fix.pair, Result) and self._recorder.has_left(fix.frame.stamp)
+        )
 
     def _propose(self, match: Match, pair: AlignedPair) -> Proposal:
         keyframe = self._features.load(match.keyframe_id, pair.keyframe.working)
@@ -154,20 +225,30 @@ class Patrol:
 
     @stage("events")
     def _observe(
-        self, frame: Frame, match: Match, pair: AlignedPair, change: Change
+        self, frame: Frame, match: Match, proposal: Proposal, change: Change
     ) -> Observation:
         keyframe_stamp = self.map.keyframes[match.keyframe_id].stamp
-        return Observation.from_change(frame, match.keyframe_id, keyframe_stamp, pair, change)
+        observation = Observation.from_change(
+            frame, match.keyframe_id, keyframe_stamp, proposal.pair, change
+        )
+        if change.regions and self.config.ignore_people:
+            observation = without_people(observation, self._detector.people(proposal))
+        return without_light(without_excluded(observation))
 
     @stage("events")
-    def _track(self, result: Result, observation: Observation, matches: list[Match]) -> Result:
+    def _track(
+        self, result: Result, observation: Observation, matches: list[Match]
+    ) -> tuple[Result, Observation]:
         if self.tracker.takes_up(observation):
-            candidates, witness = self.tracker.associate(observation), None
-            if self.tracker.needs_witness(candidates):
-                witness = self._witness(observation, matches)
-            raised, cleared = self.tracker.update(observation, candidates, witness)
-            result = replace(result, raised=raised, cleared=cleared)
-        return replace(result, in_view=tuple(t.event.id for t in self.tracker.showing(observation)))
+            observation = self._lens.screen(observation)
+            witness = (
+                self._witness(observation, matches)
+                if self.tracker.needs_witness(observation)
+                else None
+            )
+            result = replace(result, **self.tracker.update(observation, witness)._asdict())
+        in_view = tuple(track.event.id for track in self.tracker.showing(observation))
+        return replace(result, in_view=in_view), observation
 
     def _witness(self, observation: Observation, matches: list[Match]) -> Observation | None:
         """The same frame against a keyframe of another moment, which has other passers-by."""
@@ -175,96 +256,85 @@ class Patrol:
         if others := [m for m in matches if is_other_moment(stamps[m], observation.keyframe_stamp)]:
             match, pair = self._pairer.pair(observation.frame, others)
             if isinstance(pair, AlignedPair):
-                change = self._detector.verify(self._propose(match, pair))
-                return self._observe(observation.frame, match, pair, change)
+                proposal = self._propose(match, pair)
+                return self._observe(
+                    observation.frame, match, proposal, self._detector.verify(proposal)
+                )
         return None
 
-    def _record(self, frame: Frame) -> Result:
-        if self.config.mode == "detect":
-            return Result(frame.stamp, Status.NO_KEYFRAME, self.retriever.why_none(frame))
-        if self.config.mode == "auto":
-            if unsure := self.monitor.unsure_pose(frame):
-                return Result(
-                    frame.stamp,
-                    Status.NO_POSE,
-                    f"not recorded: {unsure}",
-                    reason=Reason.UNSURE_POSE,
-                )
-            if shown := self.tracker.within(frame):
-                detail = f"not recorded while event {shown[0].event.id} is open and in view"
-                return Result(frame.stamp, Status.NO_KEYFRAME, detail, reason=Reason.OPEN_EVENT)
-        match, is_new = self._recorder.record(frame)
-        detail = "new keyframe" if is_new else "already covered"
-        return Result(frame.stamp, Status.RECORDED, detail, match)
-
-
-class Pairer:
-    """Aligns a frame with the best of its keyframes, and leaves out the ignored zones."""
-
-    def __init__(
-        self, retriever: Retriever, method: AlignmentMethod, shrink: Callable[[Array], Array]
-    ) -> None:
-        self._retriever, self._method, self._shrink = retriever, method, shrink
-        self._keyframe = lru_cache(_SHRUNK_KEYFRAMES)(self._load)
-
-    def pair(self, frame: Frame, matches: list[Match]) -> tuple[Match, AlignedPair | Result]:
-        """The pair, or a result that says why there is none."""
-        with stage("align"):
-            live = Shot(frame.image, self._shrink(frame.image), View.from_frame(frame))
-        for match in self._retriever.rank(live.view, matches):
-            try:
-                return match, self._aligned(frame, live, match)
-            except NotAlignedError as error:
-                failure = Result(frame.stamp, Status.NOT_ALIGNED, str(error), match)
-            except MapError as error:
-                return match, Result(
-                    frame.stamp,
-                    Status.NO_KEYFRAME,
-                    str(error),
-                    match,
-                    reason=Reason.DAMAGED_KEYFRAME,
-                )
-            except UnusableImageError as error:
-                return match, Result(
-                    frame.stamp, Status.UNUSABLE_IMAGE, str(error), match, reason=Reason.IGNORED
-                )
-        return match, failure
-
-    def complement(
-        self, frame: Frame, pair: AlignedPair, match: Match, matches: list[Match]
-    ) -> AlignedPair | None:
-        """The frame with a second keyframe, if one shows much of what the first does not."""
-        unseen = ~pair.alignment.warp.to_keyframe.visible
-        if second := self._retriever.showing(pair.live.view, unseen, match, matches):
-            with suppress(NotAlignedError, MapError, UnusableImageError):
-                other = self._aligned(frame, pair.live, second)
-                return other if other.alignment.confirmed else None
-        return None
-
-    @stage("align")
-    def _aligned(self, frame: Frame, live: Shot, match: Match) -> AlignedPair:
-        keyframe, same_view = (
-            self._keyframe(match.keyframe_id),
-            self._retriever.is_same_view(live.view, match),
+    @stage("events")
+    def _finished(self, result: Result, observation: Observation | None = None) -> Result:
+        """`observation` is of a frame from which an event can follow."""
+        own = observation.keyframe_id if observation else None
+        # Without poses, the keyframe of a quick turn may have no neighbour either.
+        is_still = (
+            observation
+            and own
+            and self.map.is_waypoint(own)
+            and (self.uses_poses or fits(observation))
         )
-        pair = align_pair(keyframe, live, self._method, same_view=same_view)
-        poses = self._retriever.map.poses[match.keyframe_id], frame.pose
-        return self._retriever.map.zones.applied(pair, poses, match.keyframe_id)
+        late = self._conclude(
+            self._stills.add(result.stamp, observation, own if is_still else None)
+        )
+        result = replace(
+            result, raised=late.raised + result.raised, cleared=late.cleared + result.cleared
+        )
+        notices = {Notice.DIRTY_LENS: _DIRTY} if self._lens.is_dirty else {}
+        if self.localiser and (moved := self.localiser.moved_by):
+            self._recorder.take_back(self.localiser.unvouched, Notice.MAP_MOVED.value)
+            notices[Notice.MAP_MOVED] = (
+                "Known places turn up {:.1f} m and {:.0f}° from their poses. The images correct "
+                "that, but no new place is recorded. If SLAM was redone, "
+                "run `terdnet map realign`."
+            ).format(*moved)
+        return self.monitor.account_for(result, observation, notices)
 
-    @stage("keyframe")
-    def _load(self, keyframe_id: int) -> Shot:
-        image = self._retriever.map.load(keyframe_id).image
-        return Shot(image, self._shrink(image), self._retriever.view(keyframe_id))
+    def _conclude(self, stills: list[Observation]) -> News:
+        news = [self.tracker.conclude(still) for still in stills]
+        return News(*(sum(part, ()) for part in zip(*news, strict=True)))
+
+    def _record(self, frame: Frame, fix: Fix | None) -> Result:
+        stamp, mode = frame.stamp, self.config.mode
+        if fix and isinstance(fix.pair, AlignedPair):
+            self._recorder.end_session()
+            return Result(stamp, Status.RECORDED, "already covered", fix.match)
+        fault = self.monitor.pose_fault(frame) if mode == "auto" else self.monitor.poses.fault
+        if fault:
+            return Result(
+                stamp,
+                Status.NO_POSE,
+                "not recorded: " * self.config.records + fault[1],
+                reason=fault[0],
+            )
+        if self.localiser and self.localiser.moved_by:
+            detail = "no keyframe is near, and none is recorded while the map frame has moved"
+            return Result(stamp, Status.NO_KEYFRAME, detail, reason=Reason.MAP_MOVED)
+        if mode == "detect" or self.uses_poses != self.map.has_poses:
+            return Result(stamp, Status.NO_KEYFRAME, self.retriever.why_none(frame))
+        if mode == "auto" and (shown := self.tracker.within(frame)):
+            detail = f"not recorded while event {shown[0].event.id} is open and in view"
+            return Result(stamp, Status.NO_KEYFRAME, detail, reason=Reason.OPEN_EVENT)
+        match, is_new = self._recorder.record(frame)
+        if is_new and self.uses_poses:
+            self._recorder.remember(match.keyframe_id, self._reported)
+            if self.localiser:
+                self.localiser.note_recorded(match.keyframe_id)
+        return Result(
+            stamp, Status.RECORDED, "new keyframe" if is_new else "already covered", match
+        )
 
 
-def check_frame(frame: Frame) -> Result | None:
+def check_frame(frame: Frame, *, use_pose: bool = True) -> Result | None:
     """Why it can be neither compared nor recorded, if so."""
     try:
         check_usable(frame.image)
     except UnusableImageError as error:
         return Result(frame.stamp, Status.UNUSABLE_IMAGE, str(error))
-    if getattr(frame.pose, "shape", None) != (4, 4) or not are_rigid(frame.pose[None])[0]:
-        return Result(
-            frame.stamp, Status.NO_POSE, "the pose is not a rigid transform, as a 4x4 array"
+    if use_pose and (
+        getattr(frame.pose, "shape", None) != (4, 4) or not are_rigid(frame.pose[None])[0]
+    ):
+        detail = (
+            "the pose is not a rigid transform, as a 4x4 array; with none, set use_pose to false"
         )
+        return Result(frame.stamp, Status.NO_POSE, detail)
     return None

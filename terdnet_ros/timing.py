@@ -8,6 +8,7 @@ from typing import Literal, get_args
 
 Stage = Literal[
     "decode",
+    "poses",
     "match",
     "keyframe",
     "align",

@@ -106,6 +106,9 @@ class ColourEngine(Engine):
     def encode(self, image, *, keyframe=False):
         return [image[None], image - image.mean(axis=2, keepdims=True)]
 
+    def glance(self, image):
+        return resized(image, (10, 10)).astype(np.float32)
+
     def warm_up(self, image):
         """It has nothing to compile."""
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from terdnet_ros.alignment.fitting import fit_epipolar, fit_rigid
 from terdnet_ros.alignment.homography import HomographySearch
-from terdnet_ros.alignment.matching import Matches
+from terdnet_ros.alignment.matching import NO_MATCHES, Matches
 from terdnet_ros.alignment.parallax import sweep
 from terdnet_ros.alignment.tuning import TUNING
 from terdnet_ros.config import AlignmentMethod
@@ -34,6 +34,7 @@ class Alignment:
     similarity: float  # Of the two images under the warp, from 0 to 1.
     confirmed: bool = True  # Whether the images themselves support it.
     parallax: float = 0  # Pixels by which many matches lie off any plane, unless depth explains it.
+    matches: Matches = NO_MATCHES
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +72,7 @@ def align_pair(
 def align(keyframe: View, live: View, method: AlignmentMethod = "parallax") -> Alignment:
     keyframe = keyframe.with_lens_to_suit(live)
     search = HomographySearch(keyframe, live)
-    plane, confirmed, parallax = search.still, True, 0.0
+    plane, confirmed, parallax, matches = search.still, True, 0.0, NO_MATCHES
     if method != "none":
         matches = search.run()
         plane, distances = search.best, matches.distances_from(search.best.motion, live)
@@ -84,18 +85,18 @@ def align(keyframe: View, live: View, method: AlignmentMethod = "parallax") -> A
             confirmed or measured.similarity > TUNING.confirming_similarity
         )
         if measured and is_supported and _beats_plane(measured, search, keyframe, live):
-            return measured
+            return replace(measured, matches=matches)
         parallax = float(np.quantile(distances, 1 - TUNING.parallax_share)) if len(matches) else 0
         swept = _by_sweep(keyframe, live, matches) if parallax > TUNING.off_plane_px else None
         margin = (
             TUNING.margin_after_step if _has_stepped(keyframe, live) else TUNING.margin_in_place
         )
         if swept and swept.similarity > max(plane.similarity + margin, TUNING.min_swept_similarity):
-            return replace(swept, parallax=parallax)
+            return replace(swept, parallax=parallax, matches=matches)
     if not confirmed and (keyframe.pose is not None or plane.similarity < TUNING.chance_similarity):
         plane = search.expected
     warp = plane_warp(keyframe, live, plane.motion)
-    return Alignment(warp, plane.motion, plane.similarity, confirmed, parallax)
+    return Alignment(warp, plane.motion, plane.similarity, confirmed, parallax, matches)
 
 
 def _by_depth(keyframe: View, live: View, matches: Matches) -> Alignment | None:

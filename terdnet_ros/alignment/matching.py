@@ -95,6 +95,9 @@ class Matches:
         return np.linalg.norm(expected - found, axis=1)
 
 
+NO_MATCHES = Matches(np.empty((0, 3)), np.empty((0, 3)))
+
+
 def match_blocks(
     keyframe: View, live: View, guess: RemapGrid, orientations: Orientations, reach: int
 ) -> Matches:

@@ -4,7 +4,7 @@ import logging
 
 import typer
 
-from terdnet_ros.cli import evaluate, maps, models, patrol
+from terdnet_ros.cli import evaluate, maps, models, patrol, points
 from terdnet_ros.cli.options import STDERR
 
 app = typer.Typer(
@@ -15,6 +15,7 @@ app = typer.Typer(
 )
 app.command()(patrol.detect)
 app.command()(patrol.patrol)
+app.command()(points.report)
 app.command()(patrol.doctor)
 app.command()(models.train)
 app.command()(models.ablate)
@@ -29,9 +30,17 @@ app.command()(evaluate.simulate)
 
 map_app = typer.Typer(help="Build, inspect and edit keyframe maps.", no_args_is_help=True)
 map_app.command()(patrol.build)
-for command in (maps.info, maps.accept, maps.ignore, maps.prune, maps.undo):
+for command in (maps.info, maps.accept, maps.ignore, maps.prune, patrol.realign, maps.undo):
     map_app.command()(command)
 app.add_typer(map_app, name="map")
+
+points_app = typer.Typer(
+    help="List, record, check and remove inspection points.", no_args_is_help=True
+)
+points_app.command("list")(points.list_points)
+for command in (points.record, points.check, points.remove):
+    points_app.command()(command)
+app.add_typer(points_app, name="points")
 
 
 class _AboveProgressBar(logging.Handler):

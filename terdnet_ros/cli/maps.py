@@ -1,12 +1,13 @@
 """terdnet map info, accept, ignore, prune and undo."""
 
+import json
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from terdnet_ros.cli.options import with_settings
+from terdnet_ros.cli.options import AsJson, with_settings
 from terdnet_ros.config import Config
 from terdnet_ros.editing import MapEditor, open_editor
 from terdnet_ros.errors import InputError
@@ -26,10 +27,10 @@ _PATHS = ["map_path", "events_path"]
 
 
 @with_settings(_PATHS)
-def info(config: Config, run: Run = None) -> None:
+def info(config: Config, run: Run = None, as_json: AsJson = False) -> None:
     """Describe a map, with its zones, edits and open events."""
     with _editor(config, run) as editor:
-        print(editor.describe())
+        print(json.dumps(editor.summary(), indent=2) if as_json else editor.describe())
 
 
 @with_settings(_PATHS)
@@ -95,7 +96,7 @@ def prune(
 
 @with_settings(["map_path"])
 def undo(config: Config) -> None:
-    """Take back the last accept, ignore or prune."""
+    """Take back the last accept, ignore, prune or realign."""
     with open_editor(config) as editor:
         print(editor.undo())
 

@@ -17,7 +17,7 @@ from terdnet_ros.detection.detector import Detector
 from terdnet_ros.doctor import Finding, check_map, check_network, check_versions
 from terdnet_ros.errors import InputError, NotAlignedError, UnusableImageError
 from terdnet_ros.evaluation.run_log import EVENT_STORE, RunLog, make_room
-from terdnet_ros.evaluation.run_scores import RunScores, Step, in_rows
+from terdnet_ros.evaluation.run_scores import RunScores, Step, check_inputs, in_rows
 from terdnet_ros.frames import Frame, Status
 from terdnet_ros.images import read_rgb, write_image
 from terdnet_ros.inputs.pairs import images_by_stem
@@ -27,7 +27,8 @@ from terdnet_ros.mapping.keyframe_map import KeyframeMap
 from terdnet_ros.patrol import Patrol
 
 Source = Annotated[
-    Path, typer.Argument(metavar="BAG", help="A ROS 1 or ROS 2 bag, or a folder of images.")
+    Path,
+    typer.Argument(metavar="BAG", help="A ROS 1 or ROS 2 bag, a video, or a folder of images."),
 ]
 Start = Annotated[float, typer.Option(min=0, help="Skip this many seconds of the bag.")]
 End = Annotated[float | None, typer.Option(min=0, help="Stop this many seconds into the bag.")]
@@ -60,7 +61,8 @@ def build(
     ):
         for step in _steps(route, recording):
             scores.add(step)
-        _account_for(bag, scores.summary([], 0), route)
+        _account_for(bag, figures := scores.summary([], 0), route)
+    check_inputs(figures)
 
 
 @with_settings([name for name in _PATROL_SETTINGS if name not in ("appearance", "events_path")])
@@ -96,16 +98,44 @@ def patrol(
             log.add(step)
             if output and step.result:
                 output.add_result(step.result, step.latency)
-        figures = log.finish(bag.resolve().name, route.events.events(), route.monitor.coverage)
+        last = route.finish()
+        if output:
+            output.add_events(last.raised, last.cleared)
+        figures = log.finish(bag.resolve().name, route.map.store, route.events)
         _account_for(bag, figures, route)
     for name, value in in_rows(figures):
         print(f"{name}: {value}")
     print(f"Report: {out / 'report.html'}")
+    check_inputs(figures)
     if truth and "masks" not in figures:
         raise InputError(f"No mask of {truth} has the stamp or the name of a frame.")
 
 
+@with_settings([*_ROUTE_SETTINGS, *ModelConfig.model_fields, "events_path"])
+def realign(
+    bag: Source,
+    config: Config,
+    start: Start = 0,
+    end: End = None,
+    poses: Poses = None,
+    intrinsics: Intrinsics = None,
+) -> None:
+    """Move keyframes, zones and events into the frame of a later lap, as after SLAM was redone."""
+    config = config.model_copy(update={"mode": "detect"})
+    with (
+        open_recording(bag, config, (start, end), "", poses, intrinsics) as recording,
+        Patrol(recording.config) as route,
+    ):
+        route.places.describe()
+        for frame in progress(recording.frames, "Recognising", recording.count):
+            if isinstance(frame, Frame):
+                route.locate(frame)
+        print(route.realign())
+
+
 def _steps(route: Patrol, recording: Recording) -> Iterator[Step]:
+    if route.localiser and not route.uses_poses:
+        route.places.describe()
     for frame in progress(recording.frames, "Replaying", recording.count):
         began = time.perf_counter()
         result = route.process(frame) if isinstance(frame, Frame) else frame

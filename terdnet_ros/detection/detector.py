@@ -2,13 +2,16 @@
 
 from pathlib import Path
 
+import cv2
+import numpy as np
+
 from terdnet_ros.alignment.aligner import TOO_UNLIKE, AlignedPair, Shot, align_pair
 from terdnet_ros.config import ModelConfig
 from terdnet_ros.detection.postprocess import Hysteresis, Scores, find_change
 from terdnet_ros.detection.quality import check_usable
 from terdnet_ros.detection.verification import Proposal, look_again, propose
 from terdnet_ros.errors import InputError, NotAlignedError
-from terdnet_ros.frames import Change, image_size, same_shape
+from terdnet_ros.frames import Array, Change, Frame, image_size, same_shape
 from terdnet_ros.geometry.view import View
 from terdnet_ros.images import Picture, as_rgb
 from terdnet_ros.runtime.engine import Encoded, Engine
@@ -46,15 +49,32 @@ class Detector:
         images = as_rgb(t0), as_rgb(t1)
         for image in images:
             check_usable(image)
-        keyframe, live = (Shot(i, self.engine.shrink(i), View.from_image(i)) for i in images)
         is_one_shape = same_shape(*map(image_size, images))
-        pair = align_pair(keyframe, live, self._method, same_view=is_one_shape)
-        proposal = self.propose(self.engine.encode(keyframe.working, keyframe=True), pair)
+        proposal = self.propose_for(
+            Frame(0, images[0]), Frame(0, images[1]), same_view=is_one_shape
+        )
+        pair = proposal.pair
         # Gradients also fail across seasons, but only another place differs nearly everywhere.
         differs = proposal.scores.values[proposal.scores.valid] > self.hysteresis.lowest
         if not pair.alignment.confirmed and differs.mean() > _ANOTHER_PLACE:
             raise NotAlignedError(TOO_UNLIKE)
         return self.verify(proposal)
+
+    def propose_for(self, before: Frame, after: Frame, *, same_view: bool) -> Proposal:
+        """The first look at two frames that no map holds."""
+        keyframe, live = (
+            Shot(f.image, self.engine.shrink(f.image), View.from_frame(f)) for f in (before, after)
+        )
+        pair = align_pair(keyframe, live, self._method, same_view=same_view)
+        return self.propose(self.engine.encode(keyframe.working, keyframe=True), pair)
+
+    def people(self, proposal: Proposal) -> Array | None:
+        """In the live View: the probability that either visit shows a person."""
+        before, after = map(self.engine.people, proposal.encoded)
+        if before is None or after is None:
+            return None
+        grid = proposal.pair.alignment.warp.to_keyframe
+        return grid.remap(cv2.resize(np.maximum(before, after), grid.size))
 
     def propose(self, keyframe: Encoded, pair: AlignedPair) -> Proposal:
         """The first look: one pass of the encoder, over the whole frame."""

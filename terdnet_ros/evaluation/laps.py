@@ -29,6 +29,7 @@ class CachingEngine(Engine):
         self.spec, self.stride = engine.spec, engine.stride
         self.description, self.identity = engine.description, engine.identity
         self.to_host, self.from_host = engine.to_host, engine.from_host  # type: ignore[method-assign]
+        self.people = engine.people  # type: ignore[method-assign]
         self._engine, self.has_keyframe_encoder = engine, engine.has_keyframe_encoder
         self._decoded: LRUCache[tuple[int, int], tuple[Array, Encoded, Encoded]] = LRUCache(16)
         self._cached = lru_cache(images)(self._encode)

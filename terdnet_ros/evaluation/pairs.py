@@ -15,11 +15,11 @@ import numpy as np
 from terdnet_ros.detection.detector import Detector
 from terdnet_ros.errors import NotAlignedError, UnusableImageError
 from terdnet_ros.evaluation.metrics import Counts, Scores, average, score
-from terdnet_ros.evaluation.report import write_page
 from terdnet_ros.frames import Array, Change, image_size, resized
 from terdnet_ros.images import read_rgb
 from terdnet_ros.inputs.pairs import LabelledPair
 from terdnet_ros.mapping.database import jpeg
+from terdnet_ros.pages import write_page
 
 _LOG = logging.getLogger(__name__)
 Detect = Callable[[Array, Array], Change]
@@ -103,7 +103,7 @@ class Gallery:
             del entries[self._worst :]
 
     def write(self, path: Path, model: str) -> None:
-        write_page(path, "gallery.html", model=model, sets=self._sets, tints=_TINTS)
+        write_page(path, "evaluation/gallery.html", model=model, sets=self._sets, tints=_TINTS)
 
 
 def _errors(outcome: Outcome) -> Array:

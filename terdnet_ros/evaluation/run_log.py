@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,16 +10,16 @@ from pydantic import Field
 
 from terdnet_ros.config import WEIGHTS_HASH, Config, OptionalPath, UserPath
 from terdnet_ros.errors import InputError
-from terdnet_ros.evaluation.report import Report
-from terdnet_ros.evaluation.run_scores import RunScores, Step
-from terdnet_ros.frames import Event
+from terdnet_ros.evaluation.run_scores import RunScores, Step, in_rows
+from terdnet_ros.events.report import FACTS, PAGE, Report
+from terdnet_ros.events.store import EventStore
 from terdnet_ros.images import write_image
-from terdnet_ros.monitoring import Coverage
+from terdnet_ros.mapping.store import KeyframeStore
 from terdnet_ros.runtime.loading import hash_weights
 
 # Not the live store's name, so that a replay into a map's folder leaves that alone.
 EVENT_STORE = "replay_events.sqlite3"
-_WHOLE_FILES = ("config.yaml", "events.json", "scores.json", "report.html", EVENT_STORE)
+_WHOLE_FILES = ("config.yaml", "events.json", "scores.json", PAGE, FACTS, EVENT_STORE)
 
 
 class ReplayConfig(Config):
@@ -49,7 +48,7 @@ class RunLog:
     def __init__(self, folder: Path, config: Config, scores: RunScores) -> None:
         """Call `make_room` first."""
         self._folder, self._scores = folder, scores
-        self._frames, self._report = folder / "frames.jsonl", Report()
+        self._frames = folder / "frames.jsonl"
         for name in ("masks", "valid", "crops"):
             (folder / name).mkdir(parents=True, exist_ok=True)
         record = config.plain() | {WEIGHTS_HASH: hash_weights(config.model)}
@@ -67,18 +66,18 @@ class RunLog:
             write_image(self._folder / "masks" / f"{stamp}.png", change.mask)
             write_image(self._folder / "valid" / f"{stamp}.png", change.valid)
         self._scores.add(step)
-        self._report.add(step)
 
-    def finish(self, title: str, events: Sequence[Event], coverage: Coverage) -> dict[str, Any]:
+    def finish(self, title: str, keyframes: KeyframeStore, store: EventStore) -> dict[str, Any]:
         """Write what needs the whole run, and return its figures."""
+        events, report = store.events(), Report(keyframes, store, since=0)
         listed = [event.summary() | _crop_names(event.id) for event in events]
-        figures = self._scores.summary(events, coverage.percent)
+        figures = self._scores.summary(events, report.coverage)
         for name, content in (("events.json", listed), ("scores.json", figures)):
             (self._folder / name).write_text(json.dumps(content, indent=2) + "\n")
         for event in events:
             for side, name in _crop_names(event.id).items():
                 (self._folder / name).write_bytes(getattr(event, side))
-        self._report.write(self._folder / "report.html", title, events, coverage, figures)
+        report.write(self._folder, title, {"figures": figures, "rows": in_rows(figures)})
         return figures
 
 

@@ -2,16 +2,17 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from terdnet_ros.errors import InputError
 from terdnet_ros.evaluation.event_scores import TrueObjects, TruePatches
 from terdnet_ros.evaluation.metrics import Counts, Curve, score
-from terdnet_ros.frames import Array, Change, Event, Frame, Result, image_size
+from terdnet_ros.frames import Array, Change, Event, Frame, Reason, Result, image_size
 from terdnet_ros.inputs.recording import Truth
 
 DROPPED = "dropped"
@@ -33,7 +34,11 @@ class Step:
 
     @property
     def position(self) -> Array | None:
-        return self.frame.pose[:3, 3] if isinstance(self.frame, Frame) else None
+        return (
+            self.frame.pose[:3, 3]
+            if isinstance(self.frame, Frame) and self.frame.has_pose
+            else None
+        )
 
 
 class RunScores:
@@ -41,6 +46,7 @@ class RunScores:
         self._truth, self._objects = truth, TrueObjects(objects) if objects else None
         self._statuses: Counter[str] = Counter()
         self._reasons: dict[str, str] = {}
+        self._held_back: Counter[str] = Counter()
         self._latencies: list[float] = []
         self._counts: list[Counts] = []
         self._curve, self._patches = Curve(), TruePatches()
@@ -52,6 +58,8 @@ class RunScores:
         change = step.result.change if step.result else None
         if step.result and step.result.detail:
             self._reasons[step.status] = step.result.detail
+        if step.result and step.result.reason:
+            self._held_back[step.result.reason.value] += 1
         if change:
             self._latencies.append(step.latency)
         if step.position is not None:
@@ -61,7 +69,7 @@ class RunScores:
             change = change or Change.unseen(truth)
             self._counts.append(Counts.from_masks(change.mask, change.valid, truth))
             self._curve.add(change, truth)
-            if isinstance(step.frame, Frame):
+            if isinstance(step.frame, Frame) and step.frame.has_pose:
                 self._patches.add(step.frame, truth)
 
     def summary(self, events: Sequence[Event], coverage: float) -> dict[str, Any]:
@@ -71,6 +79,7 @@ class RunScores:
         )
         figures = {
             "frames": dict(self._statuses.most_common()),
+            "reasons": dict(self._held_back.most_common()),
             "last_details": self._reasons,
             "distance": self._metres,
             "coverage": coverage,
@@ -79,7 +88,7 @@ class RunScores:
         }
         if self._counts:
             figures |= {"masks": asdict(score(self._counts)), "curve": self._curve.points()}
-        if self._counts or self._objects:
+        if (self._counts or self._objects) and self._last is not None:
             figures["events"] = (self._objects or self._patches).score(events).summary(self._metres)
         return figures
 
@@ -91,12 +100,22 @@ class RunScores:
             self._last = position
 
 
+def check_inputs(figures: Mapping[str, Any]) -> None:
+    """A run on faulty inputs must not pass for a quiet one."""
+    frames, reasons = figures["frames"], figures["reasons"]
+    for reason in (Reason.WRONG_POSES, Reason.FROZEN_IMAGE, Reason.STALLED_STAMPS):
+        if count := reasons.get(reason.value):
+            raise InputError(f"{count} frames do not count, for this reason: {reason.value}.")
+    if reasons.get(Reason.MAP_MISMATCH.value, 0) > sum(frames.values()) / 2:
+        raise InputError("Most frames do not fit the map. It may be of another site or floor.")
+
+
 def in_rows(figures: dict[str, Any]) -> list[tuple[str, str]]:
     """A summary's figures, named and rounded for people. Those that do not apply are left out."""
     masks, events = figures.get("masks", {}), figures.get("events", {})
     rows = [
         ("events", "{}", figures["event_count"]),
-        ("distance", "{:.1f} m", figures["distance"]),
+        ("distance", "{:.1f} m", figures["distance"] or None),
         ("map checked", "{:.0f}%", figures["coverage"]),
         ("latency, median", "{:.2f} s", figures["latency"]["median"]),
         ("latency, 95th percentile", "{:.2f} s", figures["latency"]["p95"]),

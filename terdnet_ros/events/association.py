@@ -96,16 +96,18 @@ class _Overlap(NamedTuple):
 
 
 def weigh(patch: Detection, earlier: Sequence[Observation]) -> Evidence:
-    observation, (rows, columns) = patch.observation, np.nonzero(patch.inside)
+    observation, inside, solid = patch.observation, patch.inside, patch.is_solid
+    area, measured = inside.sum(), solid or is_measured(patch)
+    if observation.depth is not None and measured:
+        inside = inside & np.isfinite(observation.depth)
+    rows, columns = np.nonzero(inside)
     some = np.linspace(0, len(rows) - 1, TUNING.points).astype(int)
     where = rows[some], columns[some]
-    solid = bool(np.mean(observation.nearer[where] != 0) > 0.5)
     depths = np.empty((0, TUNING.points)) if solid else np.tile(_DEPTHS[:, None], TUNING.points)
-    measured = solid or is_measured(patch)
     if observation.depth is not None and measured:
         depths = np.vstack([depths, observation.depth[where]])
     points = observation.to_map(observation.view.lens.rays[where] * depths[..., None])
-    area_at_1_m = len(rows) * depths.mean(axis=1) ** 2
+    area_at_1_m = area * depths.mean(axis=1) ** 2
     overlaps = [_Overlap.measure(other, points, area_at_1_m, solid=solid) for other in earlier]
     merits = sum((overlap.merit for overlap in overlaps), np.zeros(len(points)))
     best, located, place = _place(points, merits, is_last_measured=measured)
@@ -150,9 +152,6 @@ def lasts(stamps: Sequence[int], seconds: float, observations: int = TUNING.min_
 
 def is_convincing(evidence: Evidence, seconds: float) -> bool:
     stamps = [detection.observation.frame.stamp for detection in evidence.detections]
-    # What is tall enough to be a person must stay twice as long, and alone all that time.
-    if evidence.extent[1] > TUNING.tall_m and not lasts(stamps, 2 * seconds, TUNING.tall_frames):
-        return False
     if not (lasts(stamps, seconds / 2) and lasts(evidence.stamps, seconds)):
         return False
     # It may have been too far off to notice, or not yet there, so earlier refutals count less.
@@ -168,7 +167,7 @@ def is_convincing(evidence: Evidence, seconds: float) -> bool:
     ):
         return True
     fits = evidence.weight >= TUNING.triangulating_iou * (len(stamps) - 1)
-    return evidence.located is Located.TRIANGULATED and fits and not _may_be_walking(evidence, path)
+    return evidence.located is Located.TRIANGULATED and fits
 
 
 def is_other_moment(stamp: int, other: int) -> bool:
@@ -179,26 +178,3 @@ def rests_on_one_moment(evidence: Evidence) -> bool:
     """Whether a passer-by of the mapping lap could explain it."""
     stamps = [detection.observation.keyframe_stamp for detection in evidence.detections]
     return not is_other_moment(min(stamps), max(stamps))
-
-
-def _may_be_walking(evidence: Evidence, path: Array) -> bool:
-    """What moves steadily against a moving camera triangulates as well as what stands still.
-
-    It comes out too small and too near: afloat, and close to the camera's line of travel.
-    """
-    travel, towards = path[-1] - path[0], evidence.points.mean(axis=0) - path[-1]
-    is_in_the_way = np.linalg.norm(
-        np.cross(towards, travel)
-    ) < TUNING.path_clearance_m * np.linalg.norm(travel)
-    return bool(is_in_the_way) or _is_a_shrunken_person(evidence)
-
-
-def _is_a_shrunken_person(evidence: Evidence) -> bool:
-    """Whether it has a person's shape and size once it is moved back to stand on z = 0."""
-    patch = evidence.detections[-1]
-    camera, foot = patch.observation.position[2], evidence.points[:, 2].min()
-    if not TUNING.afloat_share * camera < foot < camera:
-        return False
-    height = np.ptp(evidence.points[:, 2]) * camera / (camera - foot)
-    is_slender = patch.inside.sum() < TUNING.slender_ratio * patch.inside.any(axis=1).sum() ** 2
-    return bool(is_slender and TUNING.min_person_m < height < TUNING.max_person_m)

@@ -1,7 +1,7 @@
 """One compared frame, cut into detections of one thing each. Pixels are those of its View."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -80,9 +80,10 @@ class Observation:
     scores: Array
     valid: Array
     labels: Array  # Patches of change, from 1.
-    depth: Array | None  # Of the nearer surface of the two visits.
+    depth: Array | None  # Of the nearer surface of the two visits. NaN where not measured.
     nearer: Array  # 1 where depth shows something new, -1 where it shows something gone.
     blind_to: Kind | None  # If only one visit has depth, the kind of thing that it cannot show.
+    hidden_share: float = 0  # Of the view, by people, dirt on the lens and the user's own mask.
     leanings: dict[int, float] = field(default_factory=dict)  # By label, once `classify` has asked.
 
     @classmethod
@@ -96,20 +97,25 @@ class Observation:
             for mask in (change.mask, change.valid)
         )
         scores = resized(change.mask / 255 if change.scores is None else change.scores, view.size)
-        now = None if view.inverse_depth is None else 1 / view.inverse_depth
-        then = _depth_then(pair, frame.pose)
-        depth, nearer = then if now is None else now, np.zeros(changed.shape, np.int8)
-        if now is not None and then is not None:
-            depth = np.minimum(now, then)
-            nearer = (np.sign(then - now) * (np.abs(then - now) > depth_tolerance(depth))).astype(
-                "i1"
-            )
+        now, then = _depth_now(view), _depth_then(pair, frame.pose) if frame.has_pose else None
+        surface, nearer = _nearer_surface(now, then, changed.shape)
         blind_to = Kind.APPEARED if now is None else Kind.DISAPPEARED if then is None else None
         labels = (
-            cut_at_necks(changed) if depth is None else cut_by_depth(changed, depth, nearer != 0)
+            cut_at_necks(changed)
+            if surface is None
+            else cut_by_depth(changed, surface.metres, nearer != 0)
         )
+        scores = _with_small_regions(labels, scores, valid, change)
+        depth = surface and np.where(surface.measured, surface.metres, np.float32(np.nan))
         maps = change.mask, scores, valid, labels, depth, nearer
         return cls(frame, keyframe_id, keyframe_stamp, pair, *maps, blind_to)
+
+    def without(self, hidden: Array) -> "Observation":
+        """These pixels, in which nothing could be seen, are no longer valid."""
+        share = self.hidden_share + float(np.mean(hidden & self.valid))
+        return replace(
+            self, valid=self.valid & ~hidden, labels=self.labels * ~hidden, hidden_share=share
+        )
 
     @property
     def view(self) -> View:
@@ -157,7 +163,7 @@ class Observation:
         if self.depth is not None:
             # Twice, since another observation sees another side of the same thing.
             behind, tolerance = depth - self.depth.take(cells), 2 * depth_tolerance(depth)
-            visible, on_surface = visible & (behind < tolerance), behind > -tolerance
+            visible, on_surface = visible & ~(behind > tolerance), ~(behind < -tolerance)
         labels = self.labels.take(cells) * visible
         return Seen(visible, labels, self.scores.take(cells), depth, on_surface)
 
@@ -171,20 +177,65 @@ class Detection(NamedTuple):
         return self.observation.labels == self.label
 
     @property
+    def is_solid(self) -> bool:
+        """Whether depth shows the change too."""
+        return bool(np.mean(self.observation.nearer[self.inside] != 0) > 0.5)
+
+    @property
     def is_whole(self) -> bool:
         """Whether it stays clear of the pixels that were not compared, and of the border."""
         return bool(self.observation.well_inside[self.inside].mean() > TUNING.whole_share)
 
 
-def _depth_then(pair: AlignedPair, pose: Array) -> Array | None:
-    """The keyframe's depth, as the live camera would have measured it."""
-    keyframe = pair.keyframe.view
-    if keyframe.inverse_depth is None or keyframe.pose is None:
+class _Surface(NamedTuple):
+    metres: Array  # With its holes filled.
+    measured: Array
+
+
+def _depth_now(view: View) -> _Surface | None:
+    if view.inverse_depth is None or view.measured is None:
         return None
-    points = keyframe.lens.rays / keyframe.inverse_depth[..., None]
+    return _Surface(1 / view.inverse_depth, view.measured)
+
+
+def _depth_then(pair: AlignedPair, pose: Array) -> _Surface | None:
+    """The keyframe's depth, as the live camera would have measured it."""
+    keyframe, grid = pair.keyframe.view, pair.alignment.warp.to_keyframe
+    if (own := _depth_now(keyframe)) is None or keyframe.pose is None:
+        return None
     to_live_depth = np.linalg.solve(pose, keyframe.pose)[2]
-    depth = (points @ to_live_depth[:3] + to_live_depth[3]).astype(np.float32)
-    return pair.alignment.warp.to_keyframe.remap(depth, cv2.INTER_NEAREST).clip(0.01)
+    depth = (keyframe.lens.rays * own.metres[..., None]) @ to_live_depth[:3] + to_live_depth[3]
+    return _Surface(
+        grid.remap(depth.astype(np.float32), cv2.INTER_NEAREST).clip(0.01),
+        grid.remap(own.measured.view(np.uint8), cv2.INTER_NEAREST) > 0,
+    )
+
+
+def _nearer_surface(
+    now: _Surface | None, then: _Surface | None, shape: tuple[int, ...]
+) -> tuple[_Surface | None, Array]:
+    """And 1 where that is new, or -1 where it is gone. A hole may hide either."""
+    if now is None or then is None:
+        return now or then, np.zeros(shape, np.int8)
+    depth, gap = np.minimum(now.metres, then.metres), then.metres - now.metres
+    is_new, is_gone = gap > depth_tolerance(depth), -gap > depth_tolerance(depth)
+    is_new, is_gone = is_new & now.measured, is_gone & then.measured
+    measured = (now.measured & then.measured) | is_new | is_gone
+    return _Surface(depth, measured), is_new.astype(np.int8) - is_gone
+
+
+def _with_small_regions(labels: Array, scores: Array, valid: Array, change: Change) -> Array:
+    """Draws a patch into `labels` for each region that is too small to be tracked itself."""
+    scale, half = np.divide(image_size(labels), image_size(change.mask)), TUNING.small_patch_px // 2
+    scores = scores.copy()
+    for region in change.regions:
+        if region.area * scale.prod() < TUNING.small_patch_px**2:
+            centre = scale * (region.x + region.width / 2, region.y + region.height / 2)
+            x, y = centre.astype(int).tolist()
+            box = np.s_[max(y - half, 0) : y + half + 1, max(x - half, 0) : x + half + 1]
+            label = labels[box].max() or labels.max() + 1
+            labels[box][valid[box] & (labels[box] == 0)], scores[box] = label, region.confidence
+    return scores
 
 
 def classify(detections: Sequence[Detection]) -> Kind:
@@ -202,9 +253,9 @@ def classify(detections: Sequence[Detection]) -> Kind:
 def is_measured(detection: Detection) -> bool:
     """Whether the observation's depth is that of the thing, and not of what lies behind it."""
     observation = detection.observation
-    return observation.depth is not None and not (
-        observation.blind_to and classify([detection]) is observation.blind_to
-    )
+    if observation.depth is None or np.isnan(observation.depth[detection.inside]).mean() > 0.5:
+        return False
+    return not (observation.blind_to and classify([detection]) is observation.blind_to)
 
 
 def relative_colour(detection: Detection, kind: Kind) -> Array:
@@ -214,10 +265,10 @@ def relative_colour(detection: Detection, kind: Kind) -> Array:
         if kind is Kind.DISAPPEARED
         else detection.observation.pair.warped
     )
-    return np.add(cv2.mean(image, _in_keyframe(detection))[:3], 1) / np.add(cv2.mean(image)[:3], 1)
+    return np.add(cv2.mean(image, in_keyframe(detection))[:3], 1) / np.add(cv2.mean(image)[:3], 1)
 
 
-def _in_keyframe(detection: Detection) -> Array:
+def in_keyframe(detection: Detection) -> Array:
     pair = detection.observation.pair
     grid = pair.alignment.warp.to_live.resized(
         image_size(pair.keyframe.working), detection.observation.view.size
@@ -229,7 +280,7 @@ def _stands_out_more_now(detection: Detection) -> float:
     """Where the thing is absent, the background runs on through its outline."""
     observation, label = detection
     if label not in observation.leanings:
-        inside = _in_keyframe(detection)
+        inside = in_keyframe(detection)
         ring = cv2.dilate(inside, _RING) - inside
         now, then = (
             _unlikeness(i, inside, ring)

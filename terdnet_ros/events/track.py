@@ -1,6 +1,7 @@
 """An event, its record for people, and the geometry that finds it again."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -18,6 +19,7 @@ from terdnet_ros.events.observation import (
 )
 from terdnet_ros.events.tuning import TUNING
 from terdnet_ros.frames import (
+    UNKNOWN,
     Array,
     Event,
     Kind,
@@ -28,6 +30,7 @@ from terdnet_ros.frames import (
     image_size,
     resized,
 )
+from terdnet_ros.geometry.poses import transformed
 from terdnet_ros.mapping.database import jpeg
 from terdnet_ros.mapping.zones import Box
 
@@ -56,6 +59,7 @@ class Shape:
         for detection in (*filter(is_measured, earlier), patch):
             observation, inside = detection.observation, detection.inside
             if observation.depth is not None:
+                inside = inside & np.isfinite(observation.depth)
                 surfaces.append(
                     observation.to_map(
                         observation.view.lens.rays[inside] * observation.depth[inside, None]
@@ -80,7 +84,7 @@ class Shape:
 @dataclass(frozen=True, eq=False)
 class Track:
     event: Event
-    points: Array
+    points: Array  # (N, 3). Without poses: a keyframe's id, and x and y as shares of its image.
     gone: Array
     viewpoints: Array  # (M, 3): from where it has been seen.
     weight: float  # Of the evidence that its shape comes from.
@@ -104,9 +108,8 @@ class Track:
     @property
     def obstacle(self) -> Array:
         """The points that a robot should steer round."""
-        is_known = (
-            self.event.kind is not Kind.DISAPPEARED and self.event.located is not Located.GUESSED
-        )
+        is_placed = self.event.located in (Located.DEPTH, Located.TRIANGULATED)
+        is_known = is_placed and self.event.kind is not Kind.DISAPPEARED
         return self.points[~self.gone & is_known]
 
     def is_familiar(self, position: Array) -> bool:
@@ -167,6 +170,22 @@ class Track:
             weight=_FINAL,
         )
 
+    def moved(self, transform: Array) -> "Track":
+        """Into another map frame."""
+        event, turn = self.event, transform[:3, :3]
+        if event.located is Located.UNKNOWN:
+            return self
+        orientation = Rotation.from_matrix(turn) * Rotation.from_quat(event.camera_orientation)
+        event = replace(
+            event,
+            position=vector(transformed(transform, np.array(event.position))),
+            size=vector(np.linalg.norm(turn * event.size, axis=1)),
+            camera_position=vector(transformed(transform, np.array(event.camera_position))),
+            camera_orientation=tuple(orientation.as_quat().round(6).tolist()),
+        )
+        points, viewpoints = (transformed(transform, own) for own in (self.points, self.viewpoints))
+        return replace(self, event=event, points=points, viewpoints=viewpoints)
+
     def seen_from(self, positions: list[Array]) -> "Track":
         viewpoints = self.viewpoints
         for position in positions:
@@ -185,55 +204,81 @@ def vector(values: Array) -> Vector:
 
 def describe_change(evidence: Evidence, shape: Shape) -> Track:
     """Its event has no id yet."""
-    detections = evidence.detections
+    event, best = describe_looks(evidence.detections, len(evidence.refuted))
+    pose = best.observation.frame.pose
+    event = replace(
+        event,
+        position=shape.centre,
+        size=shape.size,
+        located=evidence.located,
+        camera_position=vector(pose[:3, 3]),
+        camera_orientation=tuple(Rotation.from_matrix(pose[:3, :3]).as_quat().round(6).tolist()),
+    )
+    colour, unseen = relative_colour(best, event.kind), np.empty((0, 3))
+    track = Track(event, shape.points, shape.gone, unseen, evidence.worth, colour)
+    return track.seen_from([detection.observation.position for detection in evidence.detections])
+
+
+def describe_looks(detections: Sequence[Detection], refutals: int) -> tuple[Event, Detection]:
+    """An event with no place, and the detection that shows it best."""
     ranked = sorted(
         detections, key=lambda s: (s.is_whole, s.observation.areas[s.label]), reverse=True
     )
-    observation, region = ranked[0].observation, _locate_region(ranked[0])
-    frame = observation.frame
+    observation = ranked[0].observation
+    frame, size = observation.frame, image_size(observation.mask)
+    inside = cv2.resize(np.uint8(255) * ranked[0].inside, size) > 127
+    # The tracker's grid is coarse, and the mask has the true outline.
+    inside = own if (own := inside & (observation.mask > 0)).any() else inside
+    confidence = round(float(observation.scores[ranked[0].inside].mean()), 3)
+    x, y, width, height = cv2.boundingRect(inside.view(np.uint8))
+    region = Region(x, y, width, height, int(inside.sum()), confidence)
+    window = crop_window(region, size)
     event = Event(
         id=0,
         state=State.OPEN,
         kind=classify(ranked[: TUNING.voting_detections]),
-        confidence=round(
-            region.confidence * len(detections) / (len(detections) + len(evidence.refuted) + 1), 3
-        ),
+        confidence=round(confidence * len(detections) / (len(detections) + refutals + 1), 3),
         first_seen=detections[0].observation.frame.stamp,
         confirmed=detections[-1].observation.frame.stamp,
         last_seen=detections[-1].observation.frame.stamp,
         cleared=None,
-        position=shape.centre,
-        size=shape.size,
-        located=evidence.located,
+        position=UNKNOWN,
+        size=UNKNOWN,
+        located=Located.UNKNOWN,
         stamp=frame.stamp,
         keyframe_id=observation.keyframe_id,
-        camera_position=vector(observation.position),
-        camera_orientation=tuple(
-            Rotation.from_matrix(frame.pose[:3, :3]).as_quat().round(6).tolist()
-        ),
+        camera_position=UNKNOWN,
+        camera_orientation=(*UNKNOWN, math.nan),
         region=region,
-        before=_crop(observation.keyframe_as_live(full_size=True), region),
-        after=_crop(frame.image, region),
+        before=thumbnail(observation.keyframe_as_live(full_size=True)[window]),
+        after=thumbnail(frame.image[window]),
+        outline=outline_of(inside[window]),
+        camera=frame.frame_id,
     )
-    colour, unseen = relative_colour(ranked[0], event.kind), np.empty((0, 3))
-    track = Track(event, shape.points, shape.gone, unseen, evidence.worth, colour)
-    return track.seen_from([detection.observation.position for detection in detections])
+    return event, ranked[0]
 
 
-def _locate_region(detection: Detection) -> Region:
-    observation = detection.observation
-    inside = cv2.resize(np.uint8(255) * detection.inside, image_size(observation.frame.image)) > 127
-    confidence = float(observation.scores[detection.inside].mean())
-    x, y, width, height = cv2.boundingRect(inside.view(np.uint8))
-    return Region(x, y, width, height, int(inside.sum()), round(confidence, 3))
-
-
-def _crop(image: Array, region: Region) -> bytes:
-    limits = np.array(image_size(image))
+def crop_window(region: Region, size: tuple[int, int]) -> tuple[slice, slice]:
+    limits = np.array(size)
     sides = np.minimum(
         max(round(_CONTEXT * max(region.width, region.height)), _SMALLEST_CROP), limits
     )
     centre = np.array([region.x + region.width // 2, region.y + region.height // 2])
     x, y = (centre - sides // 2).clip(0, limits - sides)
+    return np.s_[y : y + sides[1], x : x + sides[0]]
+
+
+def thumbnail(image: Array) -> bytes:
+    sides = np.array(image_size(image))
     width, height = np.ceil(sides * min(_LARGEST_CROP / sides.max(), 1)).astype(int).tolist()
-    return jpeg(resized(image[y : y + sides[1], x : x + sides[0]], (width, height)), quality=85)
+    return jpeg(resized(image, (width, height)), quality=85)
+
+
+def outline_of(mask: Array) -> tuple[tuple[float, ...], ...]:
+    """A little outside the bool mask, so that it hides none of it."""
+    grown = cv2.dilate(mask.astype(np.uint8), np.ones((5, 5), np.uint8))
+    contours = cv2.findContours(grown, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]
+    polygons = (
+        (cv2.approxPolyDP(own, len(mask) / 200, True) + 0.5) / image_size(mask) for own in contours
+    )
+    return tuple(tuple(polygon.round(3).ravel().tolist()) for polygon in polygons)

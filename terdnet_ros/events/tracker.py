@@ -1,47 +1,71 @@
-"""Raising, following and clearing events, frame by frame."""
+"""What following events has in common, with poses and without."""
 
-import math
+from abc import ABC, abstractmethod
 from collections import defaultdict, deque
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from terdnet_ros.config import Config
-from terdnet_ros.events.association import (
-    Evidence,
-    is_convincing,
-    lasts,
-    rests_on_one_moment,
-    weigh,
-)
+from terdnet_ros.detection.detector import Detector
+from terdnet_ros.errors import NotAlignedError
 from terdnet_ros.events.observation import Detection, Observation
+from terdnet_ros.events.screening import without_light, without_people
 from terdnet_ros.events.store import EventStore, Snapshot
-from terdnet_ros.events.track import Shape, Track, describe_change
+from terdnet_ros.events.track import Track
 from terdnet_ros.events.tuning import TUNING
-from terdnet_ros.frames import NANOSECONDS, Array, Event, Frame, Located, State
+from terdnet_ros.frames import NANOSECONDS, NO_POSE, Array, Event, Frame, State
 from terdnet_ros.geometry.poses import offsets
-from terdnet_ros.geometry.view import View
+from terdnet_ros.mapping.keyframe_map import KeyframeMap
 
 _SNAPSHOTS = 40  # For each event.
-_PRECISION = {Located.GUESSED: 0, Located.TRIANGULATED: 1, Located.DEPTH: 2}
-Events = tuple[Event, ...]
 
 
-class Candidate(NamedTuple):
-    """A detection that has stayed in place for long enough."""
+class News(NamedTuple):
+    raised: tuple[Event, ...] = ()
+    cleared: tuple[Event, ...] = ()
 
-    shape: Shape
-    evidence: Evidence
+    @classmethod
+    def from_events(cls, raised: Iterable[Event | None], cleared: Iterable[Event | None]) -> "News":
+        return cls(tuple(filter(None, raised)), tuple(filter(None, cleared)))
 
 
-class Tracker:
-    def __init__(self, store: EventStore, config: Config) -> None:
-        self._store, self.config = store, config
+class Stills:
+    """Notices a frame or two that no more will follow, as at a waypoint."""
+
+    def __init__(self) -> None:
+        self._held: list[Observation] = []
+        self._frames, self._stamp = 0, 0
+        self._waypoint: int | None = None
+
+    def add(
+        self, stamp: int, observation: Observation | None, waypoint: int | None
+    ) -> list[Observation]:
+        """Call it for each frame. Gives the earlier ones that have turned out to be stills."""
+        has_left = None not in (waypoint, self._waypoint) and waypoint != self._waypoint
+        is_later = not 0 <= stamp - self._stamp < TUNING.still_gap_s * NANOSECONDS
+        stills = self.release() if has_left or is_later else []
+        self._stamp, self._waypoint, self._frames = stamp, waypoint, self._frames + 1
+        self._held += [observation] if observation else []
+        if self._frames >= TUNING.min_frames:
+            self._held.clear()
+        return stills
+
+    def release(self) -> list[Observation]:
+        stills, self._held, self._frames = self._held, [], 0
+        return stills
+
+
+class Tracker(ABC):
+    def __init__(
+        self, store: EventStore, keyframes: KeyframeMap, detector: Detector | None, config: Config
+    ) -> None:
+        self._store, self._map, self._detector, self.config = store, keyframes, detector, config
         self._window: deque[Observation] = deque(maxlen=TUNING.max_observations)
-        self._witness: Observation | None = None
-        self._last_detections: dict[int, Detection] = {}  # By event, while in the window.
         self._missed: dict[int, list[int]] = defaultdict(list)  # Stamps, by event.
+        self._vouched: dict[int, int] = {}  # When each was last found to be as in its pictures.
         self.reload()
 
     def reload(self) -> None:
@@ -52,136 +76,120 @@ class Tracker:
         while self.tracks:
             self._store.end(self.tracks.popitem()[1], State.IGNORED)
 
-    def showing(self, observation: Observation) -> list[Track]:
-        """The open events that this observation flags."""
-        near = self._near(observation.position)
-        return [t for t in near if t.share_flagged_in(observation) >= TUNING.showing_share]
-
-    def within(self, frame: Frame) -> list[Track]:
-        """The open events that a frame should have in its picture."""
-        if not (near := self._near(frame.pose[:3, 3])):
-            return []
-        view = View.from_frame(frame)
-        return [track for track in near if track.box.seen_in(view, frame.pose).any()]
+    def forget(self) -> None:
+        """The evidence so far."""
+        self._window.clear()
+        self._missed.clear()
+        self._vouched.clear()
 
     def takes_up(self, observation: Observation) -> bool:
         """A fast camera is thinned out, so that the window spans the same time at any rate."""
         window, stamp = self._window, observation.frame.stamp
-        seconds = max(TUNING.window_s, TUNING.window_confirm_times * self.config.confirm_time)
-        span = seconds * NANOSECONDS
         if window and stamp < window[-1].frame.stamp:  # A bag that loops.
-            window.clear()
-            self._missed.clear()
-            self._witness = None
-        while len(window) > TUNING.min_observations and stamp - window[0].frame.stamp > span:
+            self.forget()
+        while len(window) > TUNING.min_observations and stamp - window[0].frame.stamp > self._span:
             window.popleft()
-        return not window or stamp - window[-1].frame.stamp >= span / TUNING.observations_per_window
-
-    def associate(self, observation: Observation) -> list[Candidate]:
-        detections = observation.detections()[: TUNING.max_detections]
-        weighed = (weigh(detection, self._window) for detection in detections)
-        convincing = (e for e in weighed if is_convincing(e, self.config.confirm_time))
-        return [Candidate(Shape.from_evidence(evidence), evidence) for evidence in convincing]
-
-    def needs_witness(self, candidates: list[Candidate]) -> bool:
-        """A comparison with a keyframe of another moment is costly, so one serves for a while."""
-        since = self._witness.frame.stamp if self._witness else -math.inf
-        return any(
-            evidence.detections[0].observation.frame.stamp > since
-            and rests_on_one_moment(evidence)
-            and not self._same_thing(shape, evidence)
-            for shape, evidence in candidates
+        return (
+            not window
+            or stamp - window[-1].frame.stamp >= self._span / TUNING.observations_per_window
         )
 
-    def update(
-        self, observation: Observation, candidates: list[Candidate], witness: Observation | None
-    ) -> tuple[Events, Events]:
-        """The events that it raises, and those that it clears."""
-        self._witness = witness or self._witness
-        raised: list[Event] = []
-        for shape, evidence in candidates:
-            if known := self._same_thing(shape, evidence):
-                self._follow(known, shape, evidence)
-            elif not (rests_on_one_moment(evidence) and self._is_denied(evidence)):
-                raised += self._raise(shape, evidence)
-        self._window.append(observation)
-        self._last_detections = {
-            i: own for i, own in self._last_detections.items() if own.observation in self._window
-        }
-        for track in self.showing(observation):
-            self._keep_snapshot(track, observation)
-        cleared = (self._clear(track, observation) for track in self._near(observation.position))
-        return tuple(raised), tuple(filter(None, cleared))
+    @abstractmethod
+    def update(self, observation: Observation, witness: Observation | None = None) -> News:
+        """`witness` is the same frame against a keyframe of another moment."""
 
-    def _near(self, position: Array) -> list[Track]:
-        place = position.tolist()
-        return [t for t in self.tracks.values() if math.dist(place, t.event.position) <= t.reach]
+    @abstractmethod
+    def conclude(self, still: Observation) -> News:
+        """No more evidence will come for what it shows, so whatever nothing refutes counts."""
 
-    def _same_thing(self, shape: Shape, evidence: Evidence) -> Track | None:
-        for event_id, detection in self._last_detections.items():
-            if detection in evidence.detections and event_id in self.tracks:
-                return self.tracks[event_id]
-        mismatches = {track: track.mismatch(shape, evidence) for track in self.tracks.values()}
-        best = min(mismatches, key=mismatches.__getitem__, default=None)
-        return best if best and mismatches[best] < 1 else None
+    @abstractmethod
+    def showing(self, observation: Observation) -> list[Track]:
+        """The open events that this observation flags."""
 
-    def _is_denied(self, evidence: Evidence) -> bool:
-        witness = self._witness
-        if witness is None or witness.frame.stamp < evidence.detections[0].observation.frame.stamp:
-            return False
-        seen = witness.at(evidence.points)
-        return bool(np.mean(seen.visible & (seen.label == 0)) > 0.5)
+    def needs_witness(self, observation: Observation) -> bool:
+        return False
 
-    def _raise(self, shape: Shape, evidence: Evidence) -> list[Event]:
-        """No event, if it is the other end of a move."""
-        track = describe_change(evidence, shape)
-        if other := next(filter(track.is_other_end, self.tracks.values()), None):
-            track = other.joined_with(track)
-            self._store.update(track)
-        else:
-            track = self._store.add(track)
+    def within(self, frame: Frame) -> list[Track]:
+        """The open events that a frame at a new place should have in its picture."""
+        return []
+
+    @property
+    def _span(self) -> float:
+        seconds = max(TUNING.window_s, TUNING.window_confirm_times * self.config.confirm_time)
+        return seconds * NANOSECONDS
+
+    def _add(self, track: Track, detections: list[Detection]) -> Track:
+        track = self._store.add(track)
         self.tracks[track.event.id] = track
-        self._last_detections[track.event.id] = evidence.detections[-1]
-        for detection in evidence.detections:
+        self._vouched[track.event.id] = detections[-1].observation.frame.stamp
+        for detection in detections:
             self._keep_snapshot(track, detection.observation)
-        return [] if other else [track.event]
+        return track
 
-    def _follow(self, track: Track, shape: Shape, evidence: Evidence) -> None:
-        old, latest = track.event, evidence.detections[-1]
-        if (_PRECISION[evidence.located], evidence.worth) > (_PRECISION[old.located], track.weight):
-            track = replace(describe_change(evidence, shape), viewpoints=track.viewpoints)
-        kept = replace(
-            track.event,
-            id=old.id,
-            first_seen=old.first_seen,
-            confirmed=old.confirmed,
-            last_seen=latest.observation.frame.stamp,
+    def _renew(self, old: Event, track: Track, stamp: int) -> Track:
+        """It stays the same event, however it is now described."""
+        times = {"first_seen": old.first_seen, "confirmed": old.confirmed}
+        event = replace(track.event, id=old.id, last_seen=max(stamp, old.last_seen), **times)  # type: ignore[arg-type]
+        self.tracks[old.id] = self._store.update(replace(track, event=event))
+        return self.tracks[old.id]
+
+    def _end(self, track: Track, state: State, stamp: int | None = None) -> Event:
+        for known in (self.tracks, self._missed, self._vouched):
+            known.pop(track.event.id, None)
+        return self._store.end(track, state, stamp)
+
+    def _is_news(self, track: Track, detections: list[Detection]) -> bool:
+        """Whether what stands at an open event's place differs from that event's own picture."""
+        event_id, (observation, _) = track.event.id, detections[-1]
+        frame, since = observation.frame, detections[0].observation.frame.stamp
+        if self._is_vouched(event_id, frame.stamp, TUNING.recheck_s * NANOSECONDS):
+            return False
+        stamps, poses = self._store.snapshot_poses(event_id)
+        reaches = np.max(
+            np.transpose(offsets(poses, self._pose_of(observation))) / TUNING.snapshot_limits,
+            axis=1,
         )
-        self.tracks[old.id] = replace(track, event=kept).seen_from([latest.observation.position])
-        self._store.update(self.tracks[old.id])
-        self._last_detections[old.id] = latest
+        usable = [
+            (r, s) for r, s in zip(reaches.tolist(), stamps, strict=True) if r <= 1 and s < since
+        ]
+        if usable and self._differs(
+            self._store.snapshots(event_id, min(usable)[1])[0].frame, detections[-1]
+        ):
+            return True
+        self._vouched[event_id] = frame.stamp
+        return False
+
+    def _differs(self, before: Frame, detection: Detection) -> bool:
+        assert self._detector
+        frame = detection.observation.frame
+        before = before if frame.has_pose else replace(before, pose=NO_POSE)
+        try:
+            proposal = self._detector.propose_for(before, frame, same_view=False)
+        except NotAlignedError:
+            return False
+        other = Observation.from_change(frame, 0, 0, proposal.pair, self._detector.verify(proposal))
+        if self.config.ignore_people:
+            other = without_people(other, self._detector.people(proposal))
+        return bool(np.mean(without_light(other).labels[detection.inside] > 0) > TUNING.news_share)
+
+    def _is_vouched(self, event_id: int, stamp: int, nanoseconds: float) -> bool:
+        return event_id in self._vouched and abs(stamp - self._vouched[event_id]) <= nanoseconds
+
+    def _pose_of(self, observation: Observation) -> Array:
+        frame = observation.frame
+        return (
+            frame.pose
+            if frame.has_pose
+            else self._map.poses.get(observation.keyframe_id, np.eye(4))
+        )
 
     def _keep_snapshot(self, track: Track, observation: Observation) -> None:
-        frame = observation.frame
-        metres, degrees = offsets(self._store.snapshot_poses(track.event.id), frame.pose)
+        frame = replace(observation.frame, pose=self._pose_of(observation))
+        if not self._is_vouched(track.event.id, frame.stamp, self._span):
+            return
+        metres, degrees = offsets(self._store.snapshot_poses(track.event.id)[1], frame.pose)
         is_apart = (metres > self.config.keyframe_distance) | (degrees > self.config.keyframe_angle)
         if len(metres) < _SNAPSHOTS and is_apart.all():
             before = observation.keyframe_as_live(full_size=False)
             snapshot = Snapshot(observation.keyframe_id, frame, before, observation.mask)
             self._store.add_snapshot(track.event.id, snapshot)
-
-    def _clear(self, track: Track, observation: Observation) -> Event | None:
-        """Only an observation that would have shown the change counts against it."""
-        if not track.is_familiar(observation.position):
-            return None
-        missed, seen = self._missed[track.event.id], observation.at(track.points)
-        if seen.visible.mean() < TUNING.unhidden_share:
-            return None
-        if seen.score[seen.visible].mean() > TUNING.faint_score:
-            missed.clear()
-            return None
-        missed.append(observation.frame.stamp)
-        if not lasts(missed, self.config.confirm_time):
-            return None
-        del self.tracks[track.event.id], self._missed[track.event.id]
-        return self._store.end(track, State.CLEARED, observation.frame.stamp)

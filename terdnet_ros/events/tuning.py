@@ -10,13 +10,24 @@ class TrackingTuning:
     depth_step_ratio: float = 1.15  # Between neighbouring pixels of two things.
     neck_ratio: float = 0.8  # Of the width of the parts that it joins.
     min_detection_px: int = 10
-    max_detections: int = 12  # The largest of a frame. It bounds the time.
+    small_patch_px: int = 5  # The side of the patch that stands for a smaller region.
     whole_share: float = 0.98  # Of a detection, clear of what was not compared.
 
     # Appeared or disappeared.
     depth_majority: float = 0.5  # The mean of votes from -1 to 1: three pixels in four.
     contrast_margin: float = 0.1  # In Bhattacharyya distance.
     voting_detections: int = 8
+
+    # What raises no event.
+    person_probability: float = 0.35  # The mean over a detection.
+    excluded_share: float = 0.5
+    dirt_iou: float = 0.6  # With what was flagged at the same pixels earlier.
+    dirt_observations: int = 2
+    dirt_s: float = 1.0
+    same_view_similarity: float = 0.5
+    clean_observations: int = 10
+    same_texture: float = 0.55  # A correlation, in and out of the light.
+    lit_ratio: float = 1.15
 
     # The window of recent observations.
     window_s: float = 8.0
@@ -48,14 +59,15 @@ class TrackingTuning:
     triangulating_iou: float = 0.65
     parked_m: float = 0.15
     other_moment_s: float = 1.0  # In less, a passer-by of the mapping lap has hardly moved.
-    # Without depth, a walker triangulates as a small thing afloat near the line of travel.
-    path_clearance_m: float = 0.4
-    min_person_m: float = 1.2
-    max_person_m: float = 2.3
-    slender_ratio: float = 0.5  # Mean width over height.
-    afloat_share: float = 0.25  # Of the camera's height.
-    tall_m: float = 1.3
-    tall_frames: int = 5
+    # A still is a frame or two with no other this near in time.
+    still_gap_s: float = 1.8
+
+    # Without poses.
+    linking_share: float = 0.4  # Of the smaller of two patches, once one is carried to the other.
+    linking_slack_px: int = 2
+    unseen_chain_s: float = 3.0
+    linked_keyframes: int = 4  # Of each event, that a new patch is carried to.
+    linked_events: int = 8
 
     # Following an event.
     showing_share: float = 0.25  # Of its points, on change.
@@ -68,6 +80,10 @@ class TrackingTuning:
     box_ratio: float = 1.2
     box_margin_m: float = 0.2
     min_size_m: float = 0.05
+    # An open event is compared with its own picture from about here, and at most this often.
+    snapshot_limits: tuple[float, float] = (0.6, 20.0)  # Metres and degrees.
+    recheck_s: float = 5.0
+    news_share: float = 0.35  # Of a detection, that differs from that picture too.
 
     # Two ends of one move. Tolerances are logarithms of ratios.
     max_move_m: float = 1.0

@@ -26,3 +26,42 @@ def are_rigid(poses: Array) -> Array:
     with np.errstate(all="ignore"):
         lengths = np.einsum("nij,nij->nj", poses[:, :3, :3], poses[:, :3, :3])
         return np.all((np.abs(lengths - 1) < 0.1) & (np.abs(poses[:, :3, 3]) <= FURTHEST), axis=1)
+
+
+def offset(a: Array, b: Array) -> tuple[float, float]:
+    """Metres and degrees between two poses."""
+    metres, degrees = offsets(a[None], b)
+    return float(metres[0]), float(degrees[0])
+
+
+def is_within(a: Array, b: Array, metres: float, degrees: float) -> bool:
+    own = offset(a, b)
+    return own[0] <= metres and own[1] <= degrees
+
+
+def transformed(transform: Array, points: Array) -> Array:
+    return points @ transform[:3, :3].T + transform[:3, 3]
+
+
+def fit_transform(sources: Array, targets: Array) -> tuple[Array, Array]:
+    """The rigid transform that takes (N, 4, 4) poses on to others, and the metres left for each.
+
+    Up to half of the pairs may be wrong.
+    """
+    # Each pose is four points, so that the poses of a straight line fix the rotation too.
+    corners = np.vstack([np.eye(3), np.zeros(3)])
+    source, target = (
+        corners @ p[:, :3, :3].swapaxes(1, 2) + p[:, None, :3, 3] for p in (sources, targets)
+    )
+
+    def errors(transform: Array) -> Array:
+        return np.linalg.norm(transformed(transform, source) - target, axis=2).mean(axis=1)
+
+    some = slice(None, None, len(sources) // 50 + 1)
+    best = min(targets[some] @ np.linalg.inv(sources[some]), key=lambda t: np.median(errors(t)))
+    for _ in range(2):
+        kept = (left := errors(best)) <= 3 * np.median(left)
+        a, b = source[kept].reshape(-1, 3), target[kept].reshape(-1, 3)
+        turn = Rotation.align_vectors(b - b.mean(axis=0), a - a.mean(axis=0))[0]
+        best = pose_matrix(b.mean(axis=0) - turn.apply(a.mean(axis=0)), turn)
+    return best, errors(best)

@@ -115,7 +115,8 @@ class View:
 
     @classmethod
     def from_frame(cls, frame: Frame) -> "View":
-        return cls.from_image(frame.image, frame.camera, frame.pose, frame.depth)
+        pose = frame.pose if frame.has_pose else None
+        return cls.from_image(frame.image, frame.camera, pose, frame.depth)
 
     def with_lens_to_suit(self, live: "View") -> "View":
         """Where only one of two views says how its lens distorts, they come from one camera.

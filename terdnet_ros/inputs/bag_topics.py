@@ -25,6 +25,8 @@ _LOG = logging.getLogger(__name__)
 def resolve_topics(bag: Bag, config: ConfigT) -> ConfigT:
     """The config with each topic checked against the bag, or found in it if it was left open."""
     samples = {topic: bag.first(topic) for topic in bag.topics(*IMAGE_TYPES)}
+    exclude = given_topic(config.exclude_topic, "exclude_topic", list(samples))
+    samples.pop(exclude, None)
     colour = [topic for topic, sample in samples.items() if not is_depth(sample)]
     infos = bag.topics(CAMERA_INFO_TYPE)
 
@@ -50,6 +52,14 @@ def resolve_topics(bag: Bag, config: ConfigT) -> ConfigT:
         depth = given_topic(config.depth_topic, "depth_topic", list(samples))
         depth = depth or _sole("depth_topic", registered)
 
+    found = {
+        "image_topic": image,
+        "camera_info_topic": info,
+        "depth_topic": depth,
+        "exclude_topic": exclude,
+    }
+    if not config.use_pose:
+        return config.model_copy(update=found)
     poses = bag.topics(*POSE_TYPES)
     pose = given_topic(config.pose_topic, "pose_topic", poses)
     tf, is_linked = _tf_topic(bag, config, camera, has_pose_topic=bool(pose))
@@ -58,12 +68,12 @@ def resolve_topics(bag: Bag, config: ConfigT) -> ConfigT:
         if not pose:
             raise InputError(
                 f"{bag.path} has no pose topic, and no TF that links the camera's frame '{camera}' "
-                f"to map_frame '{config.map_frame}'. {_contents(bag)}"
+                f"to map_frame '{config.map_frame}'. {_contents(bag)} "
+                "To do without poses, give --use-pose false."
             )
     config = config.model_copy(update={"tf_topic": tf})
     covariance = config.localiser_topic
     covariance = covariance if covariance in poses else _asked(config, "covariance_topic", poses)
-    found = {"image_topic": image, "camera_info_topic": info, "depth_topic": depth}
     _LOG.info("Reading %s; pose from %s", ", ".join(filter(None, found.values())), pose or tf)
     return config.model_copy(update={**found, "pose_topic": pose, "covariance_topic": covariance})
 

@@ -1,5 +1,6 @@
-"""A folder of images with a file of poses, as a route."""
+"""A folder of images, with a file of poses or without, as a route."""
 
+import logging
 import re
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
@@ -10,7 +11,16 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from terdnet_ros.errors import InputError, NoPoseError
-from terdnet_ros.frames import NANOSECONDS, Array, Camera, Frame, Result, Status, image_size
+from terdnet_ros.frames import (
+    NANOSECONDS,
+    NO_POSE,
+    Array,
+    Camera,
+    Frame,
+    Result,
+    Status,
+    image_size,
+)
 from terdnet_ros.geometry.poses import are_rigid
 from terdnet_ros.images import find_images, read_rgb
 from terdnet_ros.inputs.pose_files import (
@@ -23,7 +33,8 @@ from terdnet_ros.inputs.pose_files import (
 )
 from terdnet_ros.inputs.tf import Sample, Trajectory
 
-_PERIOD = NANOSECONDS // 10  # The files have no times.
+_LOG = logging.getLogger(__name__)
+_PERIOD, _PHOTO_PERIOD = NANOSECONDS // 10, NANOSECONDS // 2  # For files that have no times.
 # Its world and its camera have x forward, y right and z down.
 _Z_UP = Rotation.from_euler("x", 180, degrees=True)
 _OPTICAL = Rotation.from_matrix([[0, 0, 1], [1, 0, 0], [0, 1, 0]])
@@ -75,18 +86,34 @@ class ImageRoute:
     """Images that are named for their time get interpolated poses. Others get one line each."""
 
     def __init__(
-        self, folder: Path, poses: Path | None, intrinsics: Path | None, max_gap: float
+        self,
+        folder: Path,
+        poses: Path | None,
+        intrinsics: Path | None,
+        max_gap: float,
+        *,
+        use_pose: bool = True,
     ) -> None:
         paths, poses = find_route_images(folder), poses or _first_of(folder, _POSE_FILES)
         if not paths:
             raise InputError(f"There is no image in {folder}.")
         is_seven_scenes = not poses and _SEVEN_SCENES in paths[0].suffixes
         poses = folder if is_seven_scenes else poses or find_pose_folder(folder)
-        if poses is None:
-            raise InputError(f"{folder} has no {' or '.join(_POSE_FILES[:2])}; give --poses.")
         intrinsics = intrinsics or _first_of(folder, _INTRINSICS_FILES)
         self._K = read_intrinsics(intrinsics) if intrinsics else None
-        self._name, self._max_gap = f"the pose in {poses.name}", max_gap
+        self._samples: list[Sample] = []
+        self._name, self._max_gap = f"the pose in {(poses or folder).name}", max_gap
+        self.has_poses = use_pose and poses is not None
+        if poses is None or not use_pose:
+            _LOG.log(
+                logging.INFO if use_pose else logging.DEBUG,
+                "%s has no %s, so its places are found by their looks.",
+                folder,
+                " or ".join(_POSE_FILES[:2]),
+            )
+            times = _stamps_in_names(paths) or _dates_in_names(paths) or count(0, _PHOTO_PERIOD)
+            self.paths = dict(zip(times, paths, strict=False))
+            return
         if is_seven_scenes:
             samples, is_timed = [*map(_read_matrix, paths, count(0, _PERIOD))], False
         elif poses.is_dir():
@@ -123,7 +150,8 @@ class ImageRoute:
                 trajectory.add(sample)
             fed = needed
             try:
-                pose, image = trajectory.at(stamp, final=True), read_rgb(self.paths[stamp])
+                pose = trajectory.at(stamp, final=True) if self.has_poses else NO_POSE
+                image = read_rgb(self.paths[stamp])
             except NoPoseError as error:
                 yield Result(stamp, Status.NO_POSE, str(error))
             except InputError as error:

@@ -116,6 +116,13 @@ def decode_image(image: Message) -> Array:
         raise InputError(f"encoding '{image.encoding}' cannot be converted to colour") from error
 
 
+def decode_mask(mask: Message) -> Array:
+    """bool: all but zero or, in a JPEG, the brighter half."""
+    is_packed = hasattr(mask, "format")
+    pixels = _compressed_colour(mask) if is_packed else _raw_pixels(mask)
+    return (np.atleast_3d(pixels)[..., :3] > 127 * (is_packed and "jp" in mask.format)).any(axis=2)
+
+
 def decode_depth(depth: Message) -> Array:
     """float32 metres, 0 where unknown."""
     pixels = _compressed_depth(depth) if hasattr(depth, "format") else _raw_pixels(depth)

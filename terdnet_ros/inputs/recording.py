@@ -1,4 +1,4 @@
-"""A bag or a folder of images as a stream of frames, with its true masks if there are any."""
+"""A bag, a video or a folder of images as frames, with its true masks if there are any."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -25,6 +25,7 @@ from terdnet_ros.inputs.messages import (
 from terdnet_ros.inputs.pairs import as_mask, images_by_stem, read_mask
 from terdnet_ros.inputs.synchroniser import Synchroniser
 from terdnet_ros.inputs.tf import LONGEST_CORRECTION_GAP
+from terdnet_ros.inputs.video import is_video_file, open_video
 from terdnet_ros.inputs.writing import CAMERA_FRAME
 
 TF_LEAD = 2 * LONGEST_CORRECTION_GAP  # Before the first image, for a slow localiser's last two.
@@ -69,7 +70,13 @@ class TruthFolder:
 def input_topics(config: InputConfig) -> set[str]:
     """Those that a patrol reads, but for static TF."""
     pose = {config.tf_topic, config.pose_topic, config.localiser_topic}
-    return {config.image_topic, config.camera_info_topic, config.depth_topic, *pose}
+    return {
+        config.image_topic,
+        config.camera_info_topic,
+        config.depth_topic,
+        config.exclude_topic,
+        *pose,
+    }
 
 
 def bag_frames(
@@ -92,6 +99,7 @@ def bag_frames(
         config.pose_topic: synchroniser.add_pose,
         config.camera_info_topic: synchroniser.add_camera_info,
         config.depth_topic: synchroniser.add_depth,
+        config.exclude_topic: synchroniser.add_exclusion,
     }
 
     def release(now: float) -> Iterator[Frame | Result]:
@@ -131,8 +139,19 @@ def open_recording(
     intrinsics: Path | None = None,
 ) -> Iterator[Recording]:
     """`span` is in seconds from the start. `truth` names a topic or a folder."""
+    without_poses = config.model_copy(update={"use_pose": False})
+    if is_video_file(path):
+        if poses or intrinsics:
+            raise InputError("--poses and --intrinsics are for a folder of images, not a video.")
+        with open_video(path) as video:
+            masks = TruthFolder(expanded(truth), {}) if truth else None
+            yield Recording(
+                without_poses, video.frames(*span), video.count(*span), masks, CAMERA_FRAME
+            )
+        return
     if poses or (not is_bag_folder(path) and find_route_images(path)):
-        route = ImageRoute(path, poses, intrinsics, config.max_pose_gap)
+        route = ImageRoute(path, poses, intrinsics, config.max_pose_gap, use_pose=config.use_pose)
+        config = config if route.has_poses else without_poses
         stamps, stems = route.stamps(*span), {stamp: p.stem for stamp, p in route.paths.items()}
         masks = TruthFolder(expanded(truth), stems) if truth else None
         yield Recording(config, route.frames(stamps), len(stamps), masks, CAMERA_FRAME)

@@ -13,6 +13,7 @@ from terdnet_ros.config import InputConfig
 from terdnet_ros.errors import InputError, NoPoseError, NotLinkedError, PoseNotYetError
 from terdnet_ros.frames import (
     NANOSECONDS,
+    NO_POSE,
     Array,
     Camera,
     Frame,
@@ -27,6 +28,7 @@ from terdnet_ros.inputs.messages import (
     Message,
     decode_depth,
     decode_image,
+    decode_mask,
     is_rectified,
     read_camera,
     read_frame_id,
@@ -37,6 +39,7 @@ from terdnet_ros.inputs.messages import (
 from terdnet_ros.inputs.tf import Link, Trajectory, TransformTree
 
 _LOG = logging.getLogger(__name__)
+_KEPT_EXCLUSIONS, _EXCLUSION_SLOP = 60, NANOSECONDS // 2
 _MAX_WAITING = 120  # Images, should the clock stand still.
 
 
@@ -66,6 +69,7 @@ class Synchroniser:
         self._lock = Lock()
         self._waiting: deque[Arrival] = deque()
         self._depths: deque[Message] = deque(maxlen=_MAX_WAITING)
+        self._exclusions: deque[Message] = deque(maxlen=_KEPT_EXCLUSIONS)
         self.overtaken = 0  # Images without depth that gave way to a newer one with it.
         self._stamps = StampWatch()
         self._said: set[str] = set()
@@ -104,6 +108,10 @@ class Synchroniser:
         for arrival in self._waiting:
             self._pair_with_depths(arrival)
 
+    def add_exclusion(self, mask: Message) -> None:
+        with self._lock:
+            self._exclusions.append(mask)
+
     def add_pair(self, image: Message, depth: Message) -> None:
         """As message_filters joined them live, where older images without depth then give way."""
         if own := next((arrival for arrival in self._waiting if arrival.image is image), None):
@@ -120,7 +128,9 @@ class Synchroniser:
     def release(self, now: float) -> Iterator[Arrival]:
         """In their order, the images that are complete or have waited for long enough."""
         config, waiting = self._config, self._waiting
-        patience = config.depth_wait if config.depth_topic else config.pose_wait
+        patience = (
+            config.depth_wait if config.depth_topic or config.exclude_topic else config.pose_wait
+        )
         while waiting:
             is_overdue = now > waiting[0].time + patience or len(waiting) > _MAX_WAITING
             if not (is_overdue or self._is_complete(waiting[0])):
@@ -156,11 +166,23 @@ class Synchroniser:
         camera, metres = self._camera_for(size), self._depth(depth, size)
         # The doubt of odometry grows without end, however well a localiser corrects it.
         sigmas = self._localiser_sigmas or self._pose_sigmas
-        return Frame(read_stamp(image), pixels, pose, camera, metres, *sigmas)
+        return Frame(
+            read_stamp(image),
+            pixels,
+            pose,
+            camera,
+            metres,
+            *sigmas,
+            self._exclusion(image),
+            read_frame_id(image),
+        )
 
     def _is_complete(self, arrival: Arrival) -> bool:
         """Whether waiting would change nothing."""
         if self._config.depth_topic and arrival.depth is None:
+            return False
+        newest = read_stamp(self._exclusions[-1]) if self._exclusions else -1
+        if self._config.exclude_topic and newest < read_stamp(arrival.image):
             return False
         return not isinstance(self._pose_error(arrival.image, final=False), PoseNotYetError)
 
@@ -180,6 +202,8 @@ class Synchroniser:
         return None
 
     def _pose(self, image: Message, *, final: bool) -> Array:
+        if not self._config.use_pose:
+            return NO_POSE
         stamp, camera, world = read_stamp(image), read_frame_id(image), self._config.map_frame
         if camera in ("", world):
             raise NoPoseError(
@@ -235,6 +259,23 @@ class Synchroniser:
             self._say_once("Depth is not used: it has another aspect ratio than the image.")
             return None
         return depth
+
+    def _exclusion(self, image: Message) -> Array | None:
+        """The nearest in time, since a detector may be slower than the camera."""
+        with self._lock:
+            gaps = [(abs(read_stamp(own) - read_stamp(image)), own) for own in self._exclusions]
+        gap, mask = min(gaps, key=lambda own: own[0], default=(np.inf, None))
+        if gap <= _EXCLUSION_SLOP:
+            try:
+                return decode_mask(mask)
+            except InputError as error:
+                self._say_once(f"The mask on {self._config.exclude_topic} is not used: {error}.")
+        elif self._config.exclude_topic:
+            self._say_once(
+                f"Some images have no mask on {self._config.exclude_topic} within 0.5 s. "
+                "Nothing is excluded from them."
+            )
+        return None
 
     def _say_once(self, warning: str) -> None:
         if warning not in self._said:

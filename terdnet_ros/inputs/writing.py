@@ -28,6 +28,7 @@ from terdnet_ros.frames import (
     Event,
     Frame,
     Match,
+    Notice,
     Reason,
     Region,
     Result,
@@ -191,7 +192,7 @@ def _png(pixels: Array) -> Array:
 
 
 def result_message(result: Result, frame_id: str, latency: float) -> Any:
-    fields = _UNSET_RESULT | result.summary()
+    fields = _UNSET_RESULT | result.summary() | (vars(result.match) if result.match else {})
     fields["regions"] = [_own("Region", **region) for region in fields.get("regions", [])]
     fields["event_ids"] = np.array(result.in_view, np.uint64)
     return _own("Result", header=header(result.stamp, frame_id), latency=latency, **fields)
@@ -211,6 +212,7 @@ def result_from(answer: Any, masks: Sequence[Array]) -> Result:
         Change(masks[0], masks[1], regions) if masks else None,
         in_view=tuple(answer.event_ids),
         reason=Reason(answer.reason) if answer.reason else None,
+        notices=dict.fromkeys(map(Notice, answer.notices), ""),
     )
 
 
@@ -229,6 +231,9 @@ def event_message(event: Event, map_frame: str) -> Any:
         "Event",
         header=header(event.confirmed, map_frame),
         id=event.id,
+        uid=event.uid,
+        camera=event.camera,
+        revision=event.revision,
         state=event.state.value,
         kind=event.kind.value,
         confidence=event.confidence,
@@ -263,7 +268,7 @@ class OutputBag(RouteBag):
         if path.exists():
             raise InputError(f"{path} exists. Remove it, or choose another --out-bag.")
         super().__init__(path, compress=True)
-        self._camera_frame, self._map_frame = camera_frame, map_frame
+        self._camera_frame, self._map_frame, self._stamp = camera_frame, map_frame, 0
 
     def add_result(self, result: Result, latency: float) -> None:
         stamp, camera = result.stamp, self._camera_frame
@@ -271,6 +276,10 @@ class OutputBag(RouteBag):
             self.write("/scd/change_mask", stamp, raw_image(stamp, change.mask, camera))
             self.write("/scd/valid_mask", stamp, raw_image(stamp, change.valid, camera))
         self.write("/scd/result", stamp, result_message(result, camera, latency))
-        for topic, events in (("events", result.raised), ("cleared_events", result.cleared)):
+        self._stamp = stamp
+        self.add_events(result.raised, result.cleared)
+
+    def add_events(self, raised: Sequence[Event], cleared: Sequence[Event]) -> None:
+        for topic, events in (("events", raised), ("cleared_events", cleared)):
             for event in events:
-                self.write(f"/scd/{topic}", stamp, event_message(event, self._map_frame))
+                self.write(f"/scd/{topic}", self._stamp, event_message(event, self._map_frame))

@@ -14,7 +14,7 @@ import cv2
 import numpy as np
 
 from terdnet_ros.errors import MapError
-from terdnet_ros.frames import Array, Camera, Frame
+from terdnet_ros.frames import NO_POSE, Array, Camera, Frame
 
 # A damaged row can hold a value of any type.
 _FAULTS = (sqlite3.Error, OSError, ValueError, TypeError, LookupError, OverflowError, cv2.error)
@@ -154,7 +154,7 @@ def frame_columns(frame: Frame) -> tuple[int, bytes, str | None, bytes, bytes | 
         camera = json.dumps({**asdict(frame.camera), "K": frame.camera.K.tolist()})
     return (
         frame.stamp,
-        frame.pose.astype("<f8").tobytes(),
+        pose_bytes(frame.pose),
         camera,
         jpeg(frame.image),
         depth,
@@ -163,7 +163,13 @@ def frame_columns(frame: Frame) -> tuple[int, bytes, str | None, bytes, bytes | 
 
 def frame_from(stamp: int, pose: bytes, camera: str, image: bytes, depth: bytes | None) -> Frame:
     metres = None if depth is None else pixels_from(depth).astype(np.float32) / 1000
-    return Frame(stamp, pixels_from(image), poses_from(pose)[0], camera_from(camera), metres)
+    return Frame(
+        stamp,
+        pixels_from(image),
+        poses_from(pose)[0] if any(pose) else NO_POSE,
+        camera_from(camera),
+        metres,
+    )
 
 
 def jpeg(image: Array, quality: int = 95) -> bytes:
@@ -181,6 +187,10 @@ def pixels_from(data: bytes) -> Array:
     if image is None or (data.startswith(b"\xff\xd8") and not _is_whole(data)):
         raise ValueError("its image is damaged")
     return cv2.cvtColor(image, cv2.COLOR_BGR2RGB) if image.ndim == 3 else image
+
+
+def pose_bytes(pose: Array) -> bytes:
+    return pose.astype("<f8").tobytes()
 
 
 def poses_from(data: bytes) -> Array:

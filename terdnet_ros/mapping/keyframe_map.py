@@ -12,7 +12,15 @@ from terdnet_ros.config import Config
 from terdnet_ros.errors import MapError
 from terdnet_ros.frames import Array, Frame, Match
 from terdnet_ros.geometry.poses import offsets
-from terdnet_ros.mapping.store import MAX_STRIDE_M, Keyframe, KeyframeStore, Session, measure_stride
+from terdnet_ros.geometry.view import View
+from terdnet_ros.mapping.store import (
+    MAX_STRIDE_M,
+    NO_FRAME,
+    Keyframe,
+    KeyframeStore,
+    Session,
+    measure_stride,
+)
 from terdnet_ros.mapping.zones import Zones
 
 # A k-d tree cannot grow, so the newest poses are searched directly until there are this many.
@@ -20,6 +28,7 @@ _UNINDEXED = 256
 
 _LOG = logging.getLogger(__name__)
 _DECODED = 8  # Keyframes. Retrieval, the network and an event read the same ones in turn.
+_CACHED_VIEWS = 256
 SAME_ZOOM_RATIO = 1.15
 
 
@@ -82,6 +91,12 @@ def check_suitable(store: KeyframeStore, count: int, config: Config, *, is_same_
     folder, frame = store.folder, store.map_frame
     if count == 0 and not (config.records or is_same_run):
         raise MapError(f"The map in {folder} has no keyframes to compare with. Record some first.")
+    if not config.use_pose and frame != NO_FRAME and config.mode == "map":
+        raise MapError(
+            f"The map in {folder} has poses, so none without can be added. Choose another."
+        )
+    if frame == NO_FRAME or not config.use_pose:
+        return f"The map in {folder} has no poses, so none are used." * config.use_pose
     if frame != config.map_frame:
         raise MapError(
             f"The map in {folder} was recorded in the frame '{frame}', "
@@ -104,8 +119,9 @@ class KeyframeMap:
     def __init__(self, config: Config, *, is_same_run: bool = False) -> None:
         """`is_same_run` says that this process has had it open until just now."""
         self._config = config
+        frame = config.map_frame if config.use_pose else NO_FRAME
         self.store = KeyframeStore(
-            config.map_path, write_in_frame=config.map_frame if config.records else None
+            config.map_path, write_in_frame=frame if config.records else None
         )
         try:
             self.reload()
@@ -114,17 +130,23 @@ class KeyframeMap:
         except MapError:
             self.store.close()
             raise
-        self.load = lru_cache(_DECODED)(self._load)
         self._damaged: set[int] = set()
 
     def __len__(self) -> int:
         return len(self.poses)
+
+    @property
+    def has_poses(self) -> bool:
+        return self.store.map_frame != NO_FRAME
 
     def close(self) -> None:
         self.store.close()
 
     def reload(self) -> None:
         """After an edit."""
+        self.store.read_move()
+        self.load = lru_cache(_DECODED)(self._load)
+        self.view = lru_cache(_CACHED_VIEWS)(lambda own: View.from_frame(self.load(own)))
         (ids, poses), config = self.store.poses(), self._config
         self.keyframes, self.zones = self.store.keyframes(), Zones(self.store)
         self.poses = dict(zip(ids, poses, strict=True))
@@ -155,6 +177,11 @@ class KeyframeMap:
 
     def close_to(self, pose: Array, zoom: float | None) -> list[Match]:
         return self.near(pose, zoom, *self._config.close_limits)
+
+    def is_waypoint(self, keyframe_id: int) -> bool:
+        """Whether it was taken at a stop of its own, and is not one of a drive."""
+        near = self.in_reach(self.poses[keyframe_id], None, 1)
+        return all(match.distance < self._config.keyframe_distance for match in near)
 
     def is_close(self, match: Match) -> bool:
         metres, degrees = self._config.close_limits

@@ -1,22 +1,29 @@
 """Deciding which frames become keyframes."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
 
+from terdnet_ros.alignment.aligner import align
 from terdnet_ros.config import Config
 from terdnet_ros.frames import NANOSECONDS, Array, Frame, Match
 from terdnet_ros.geometry.view import View
 from terdnet_ros.mapping.keyframe_map import KeyframeMap
 from terdnet_ros.mapping.retrieval import Visit
-from terdnet_ros.mapping.store import Session
+from terdnet_ros.mapping.store import MAX_STRIDE_M, Session
 
 
 @dataclass(frozen=True)
 class RecordingTuning:
     recent_s: float = 2.0  # Sharpness depends on the scene too, so only these frames are compared.
     blurred_ratio: float = 0.7  # Of a neighbour's sharpness.
+    # Without poses, a view has moved on when its quickest parts have, by this share of the angle.
+    flow_quantile: float = 0.8
+    flow_share: float = 0.6
+    unknown_s: float = 3.0  # A known place may go unrecognised for less.
 
 
 TUNING = RecordingTuning()
@@ -29,13 +36,75 @@ class Recorder:
         self._map, self._visit, self._config = keyframes, visit, config
         self._recent: dict[int, tuple[int, float]] = {}  # Stamp and sharpness, by keyframe.
         self._session: Session | None = None
+        self._last: tuple[View, float] | None = None  # Without poses: the newest keyframe, and x.
+        self._unknown_since: int | None = None
+        self._reported: dict[int, Array] = {}
+
+    def remember(self, keyframe_id: int, reported: Array) -> None:
+        """Its pose before any correction, in case one is learnt later."""
+        self._reported[keyframe_id] = reported
+
+    def mend(self, corrected: Callable[[int, Array], Array]) -> None:
+        """This run's keyframes get their poses anew, from their stamps and reported poses."""
+        if self._reported:
+            with self._map.store.db.transaction():
+                for own, pose in self._reported.items():
+                    self._map.store.set_pose(own, corrected(self._map.keyframes[own].stamp, pose))
+            self._map.reload()
+
+    def recorded_since(self, stamp: int) -> set[int]:
+        return {own for own in self._reported if self._map.keyframes[own].stamp >= stamp}
+
+    def take_back(self, keyframe_ids: Iterable[int], why: str) -> None:
+        """As an edit, which can be undone."""
+        if doomed := sorted(own for own in keyframe_ids if own in self._map.poses):
+            with self._map.store.edit(f"take back {len(doomed)} keyframes: {why}") as edit:
+                self._map.store.retire(doomed, edit)
+            self._map.reload()
+
+    def has_left(self, stamp: int) -> bool:
+        """Without poses: whether no known place has been recognised for a while."""
+        if self._unknown_since is None:
+            self._unknown_since = stamp
+        return (
+            self._last is not None
+            or abs(stamp - self._unknown_since) >= TUNING.unknown_s * NANOSECONDS
+        )
 
     def end_session(self) -> None:
         """The camera is at a known place."""
-        self._session = None
+        self._session = self._last = self._unknown_since = None
 
     def record(self, frame: Frame) -> tuple[Match, bool]:
         """The keyframe that stands for this frame, and whether it is new."""
+        if frame.has_pose:
+            return self._record(frame)
+        view, pose = View.from_frame(frame), np.eye(4)
+        pose[0, 3] = self._place_in_line(view)
+        self._visit.follow(frame.stamp, pose)
+        match, is_new = self._record(replace(frame, pose=pose))
+        if is_new:
+            self._last = view, pose[0, 3]
+        return Match(match.keyframe_id, math.nan, math.nan), is_new
+
+    def _place_in_line(self, view: View) -> float:
+        """One spacing on if the view has moved, and out of reach if it has jumped."""
+        if self._last is None:
+            return max((pose[0, 3] for pose in self._map.poses.values()), default=0) + self._gap
+        last, x = self._last
+        alignment = align(last, view, "homography")
+        if not alignment.confirmed:
+            return x + self._gap
+        flow = np.linalg.norm(alignment.matches.live - alignment.matches.keyframe, axis=1)
+        moved = np.degrees(np.quantile(flow, TUNING.flow_quantile)) if len(flow) else 0
+        has_moved = moved > TUNING.flow_share * self._config.keyframe_angle
+        return x + 1.01 * self._config.keyframe_distance * has_moved
+
+    @property
+    def _gap(self) -> float:
+        return MAX_STRIDE_M + self._config.max_distance
+
+    def _record(self, frame: Frame) -> tuple[Match, bool]:
         config, sharpness = self._config, measure_sharpness(frame.image)
         self._recent = {
             keyframe_id: (stamp, own)

@@ -1,10 +1,10 @@
 """Which keyframes a frame may be compared with, and which of them shows it best."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import lru_cache
 
 import cv2
 import numpy as np
@@ -46,7 +46,6 @@ class RetrievalTuning:
 
 
 TUNING = RetrievalTuning()
-_CACHED_VIEWS = 256
 
 
 class Visit:
@@ -69,11 +68,14 @@ class Retriever:
 
     def __init__(self, keyframes: KeyframeMap, config: MapConfig) -> None:
         self.map, self.visit = keyframes, Visit(keyframes, config.max_angle)
-        self.view = lru_cache(_CACHED_VIEWS)(lambda own: View.from_frame(keyframes.load(own)))
 
     def find(self, frame: Frame) -> list[Match]:
         """The keyframes in reach from earlier visits, nearest first."""
         self.visit.follow(frame.stamp, frame.pose)
+        return self.around(frame)
+
+    def around(self, frame: Frame) -> list[Match]:
+        """The same for a pose that is only tried, and so does not move the visit on."""
         matches = self.map.in_reach(frame.pose, frame.zoom, TUNING.max_zoom_ratio)
         return [match for match in matches if match.keyframe_id not in self.visit.keyframe_ids]
 
@@ -86,6 +88,8 @@ class Retriever:
         return all(overlap < TUNING.known_overlap for overlap in overlaps)
 
     def why_none(self, frame: Frame) -> str:
+        if not frame.has_pose:
+            return "no keyframe looks like this frame"
         if self.map.in_reach(frame.pose, None, 1):
             return "no keyframe near this pose has this field of view"
         return "no keyframe is near this pose"
@@ -112,7 +116,15 @@ class Retriever:
 
     def is_same_view(self, live: View, match: Match) -> bool:
         """Whether the pose alone vouches for it."""
-        return _is_trusted(match) and same_shape(self.view(match.keyframe_id).size, live.size)
+        return _is_trusted(match) and same_shape(self.map.view(match.keyframe_id).size, live.size)
+
+    def by_likeness(self, live: View, matches: Sequence[Match]) -> list[Match]:
+        """The best first, by their thumbnails alone. A damaged keyframe is passed over."""
+        merits = {}
+        for match in matches:
+            with suppress(MapError):
+                merits[match] = self._seen_merit(live, match)
+        return sorted(merits, key=merits.__getitem__, reverse=True)
 
     def _in_likest_appearance(self, live: View, matches: Sequence[Match]) -> Sequence[Match]:
         """Edges hardly change with the light, so this goes by brightness."""
@@ -124,7 +136,7 @@ class Retriever:
         differences = {}
         for name, group in groups.items():
             with suppress(MapError):
-                nearest = self.view(group[0].keyframe_id)
+                nearest = self.map.view(group[0].keyframe_id)
                 differences[name] = np.abs(_light(nearest) - _light(live)).mean()
         return groups[min(differences, key=differences.__getitem__)] if differences else matches
 
@@ -140,13 +152,9 @@ class Retriever:
         if len(matches) == 1:
             return matches[0]
         with suppress(MapError):
-            live = _with_heading_from(self.view(matches[0].keyframe_id), live)
+            live = _with_heading_from(self.map.view(matches[0].keyframe_id), live)
         ranked = sorted(matches[: TUNING.ranked], key=lambda m: -self._expected_merit(live, m))
-        merits = {}
-        for match in ranked[: TUNING.shortlist]:
-            with suppress(MapError):
-                merits[match] = self._seen_merit(live, match)
-        return max(merits, key=merits.__getitem__, default=matches[0])
+        return (self.by_likeness(live, ranked[: TUNING.shortlist]) or matches)[0]
 
     def _expected_merit(self, live: View, match: Match) -> float:
         cost = 0 if live.pose is None else TUNING.cost_per_m * match.distance
@@ -161,12 +169,11 @@ class Retriever:
         return _overlap(live, live, plane, wanted)
 
     def _seen_merit(self, live: View, match: Match) -> float:
-        keyframe = self.view(match.keyframe_id)
+        keyframe = self.map.view(match.keyframe_id)
         plane, shift, similarity = _correlate(keyframe, live)
         overlap = _overlap(keyframe, live, plane.after_shift(shift, keyframe))
-        return (
-            overlap + TUNING.merit_per_similarity * similarity - TUNING.cost_per_m * match.distance
-        )
+        cost = 0 if math.isnan(match.distance) else TUNING.cost_per_m * match.distance
+        return overlap + TUNING.merit_per_similarity * similarity - cost
 
 
 def _is_trusted(match: Match) -> bool:

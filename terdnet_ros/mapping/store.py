@@ -7,6 +7,7 @@ import os
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import cache
 from itertools import pairwise
 from pathlib import Path
@@ -24,11 +25,13 @@ from terdnet_ros.mapping.database import (
     frame_columns,
     frame_from,
     is_writable,
+    pose_bytes,
     poses_from,
 )
 
 _LOG = logging.getLogger(__name__)
 FILE_NAME = "map.sqlite3"
+NO_FRAME = ""  # That of a map without poses, whose keyframes are set out along x in their order.
 NO_EDIT = 0  # In `retired_by`: out of use, and no undo brings it back.
 _EDITED_TABLES = ("keyframes", "zones")
 # Two keyframes further apart than either are not one stride of a drive, but two stops.
@@ -87,6 +90,7 @@ class KeyframeStore:
                 self.map_frame = str(
                     self.db.value("SELECT value FROM properties WHERE name = 'frame'")
                 )
+            self.read_move()
             self._cleanup = cleanup.pop_all()
 
     def close(self) -> None:
@@ -94,6 +98,15 @@ class KeyframeStore:
 
     def __len__(self) -> int:
         return int(self.db.value("SELECT count(*) FROM keyframes WHERE retired_by IS NULL"))
+
+    def read_move(self) -> None:
+        """Realigning rewrites nothing: `move` takes the stored poses into today's map frame."""
+        rows = self.db.rows("SELECT transform FROM moves ORDER BY edit DESC LIMIT 1")
+        with self.db.explained("read the realignment of"):
+            self.move: Array = poses_from(rows[0][0])[0] if rows else np.eye(4)
+
+    def realign(self, transform: Array, edit: int) -> None:
+        self.db.write("INSERT INTO moves VALUES (?, ?)", edit, pose_bytes(transform @ self.move))
 
     @property
     def is_blank(self) -> bool:
@@ -112,7 +125,7 @@ class KeyframeStore:
             _LOG.warning(
                 "In %s, keyframes with a damaged pose are left out: %.80s", self.path, damaged
             )
-        return ids[is_sound].tolist(), poses[is_sound]
+        return ids[is_sound].tolist(), self.move @ poses[is_sound]
 
     def keyframes(self) -> dict[int, Keyframe]:
         """Retired ones too."""
@@ -123,6 +136,12 @@ class KeyframeStore:
         shared = cache(Session)  # A large map has few different ones.
         return {row[0]: Keyframe(shared(*row[1:4]), *row[4:]) for row in rows}
 
+    def checksums(self) -> dict[int, int]:
+        """By keyframe, retired ones too. The stamp stands in for one that was never taken."""
+        return dict(
+            self.db.rows("SELECT id, CAST(coalesce(checksum, stamp) AS INTEGER) FROM keyframes")
+        )
+
     def load(self, keyframe_id: int) -> Frame:
         query = (
             "SELECT stamp, pose, camera, depth FROM keyframes JOIN pixels USING (id) WHERE id = ?"
@@ -130,7 +149,8 @@ class KeyframeStore:
         image = self.load_jpeg(keyframe_id)
         with self.db.explained(f"read keyframe {keyframe_id} of"):
             stamp, pose, camera, depth = self.db.rows(query, keyframe_id)[0]
-            return frame_from(stamp, pose, camera, image, depth)
+            frame = frame_from(stamp, pose, camera, image, depth)
+            return replace(frame, pose=self.move @ frame.pose)
 
     def load_jpeg(self, keyframe_id: int) -> bytes:
         """One with a flipped bit would still decode, and show as change."""
@@ -150,7 +170,9 @@ class KeyframeStore:
         reach: float = 0,
         edit: int | None = None,
     ) -> int:
-        stamp, pose, camera, image, depth = frame_columns(frame)
+        stamp, pose, camera, image, depth = frame_columns(
+            replace(frame, pose=np.linalg.solve(self.move, frame.pose))
+        )
         row = (
             stamp,
             pose,
@@ -170,6 +192,10 @@ class KeyframeStore:
 
     def set_reach(self, keyframe_id: int, reach: float) -> None:
         self.db.write("UPDATE keyframes SET reach = ? WHERE id = ?", reach, keyframe_id)
+
+    def set_pose(self, keyframe_id: int, pose: Array) -> None:
+        stored = pose_bytes(np.linalg.solve(self.move, pose))
+        self.db.write("UPDATE keyframes SET pose = ? WHERE id = ?", stored, keyframe_id)
 
     def retire(self, ids: Iterable[int], edit: int = NO_EDIT) -> None:
         """They stay in the file, out of use."""
@@ -193,6 +219,7 @@ class KeyframeStore:
         """It happens whole or not at all. Gives the id with which to add and retire."""
         with self.writing(), self.db.transaction():
             yield self.db.write("INSERT INTO edits VALUES (NULL, datetime(), ?)", summary)
+        self.read_move()
 
     def history(self) -> list[Edit]:
         return [Edit(*row) for row in self.db.rows("SELECT * FROM edits ORDER BY id")]
@@ -207,7 +234,9 @@ class KeyframeStore:
                 self.db.write(
                     f"UPDATE {table} SET retired_by = {NO_EDIT} WHERE added_by = ?", last.id
                 )
+            self.db.write("DELETE FROM moves WHERE edit = ?", last.id)
             self.db.write("DELETE FROM edits WHERE id = ?", last.id)
+        self.read_move()
         return last
 
     def count_retired(self) -> int:
@@ -262,7 +291,14 @@ def measure_stride(stamps: tuple[int, int], poses: tuple[Array, Array]) -> float
 
 
 def _migrate(db: Database, schema: str) -> None:
-    """From formats 1 and 2, which differ only in the tables that 1 lacks. No pixel is rewritten."""
+    """No pixel is rewritten."""
+    if db.version < 3:
+        _gather_keyframes(db, schema)
+    db.write(f"CREATE TABLE {schema}.moves {_FORMAT.tables['moves']}")
+
+
+def _gather_keyframes(db: Database, schema: str) -> None:
+    """From formats 1 and 2, which differ only in the tables that 1 lacks."""
     standings = (
         "main.standings"
         if db.version == 2
@@ -318,7 +354,7 @@ def _stored_zoom(camera: str | None) -> float | None:
 _FORMAT = Format(
     "map",
     b"TERD",
-    3,
+    4,
     {
         "properties": "(name TEXT PRIMARY KEY, value TEXT NOT NULL)",
         "keyframes": "(id INTEGER PRIMARY KEY AUTOINCREMENT, stamp INTEGER NOT NULL,"
@@ -331,6 +367,7 @@ _FORMAT = Format(
         " summary TEXT NOT NULL)",
         "zones": "(id INTEGER PRIMARY KEY AUTOINCREMENT, box TEXT, mask BLOB,"
         " added_by INTEGER, retired_by INTEGER)",
+        "moves": "(edit INTEGER PRIMARY KEY, transform BLOB NOT NULL)",
     },
     _migrate,
 )

@@ -12,6 +12,7 @@ import numpy as np
 from terdnet_ros.alignment.aligner import AlignedPair
 from terdnet_ros.errors import InputError, UnusableImageError
 from terdnet_ros.frames import Array, Vector
+from terdnet_ros.geometry.poses import transformed
 from terdnet_ros.geometry.view import View
 from terdnet_ros.mapping.database import pixels_from, png
 from terdnet_ros.mapping.store import KeyframeStore
@@ -31,6 +32,7 @@ class Box:
     # The box of an accepted change holds only this near, and only up to this keyframe.
     reach: float | None = None
     last_keyframe: int | None = None
+    turn: Vector = (0, 0, 0)  # A rotation vector, by which realigning has turned its axes.
 
     def __post_init__(self) -> None:
         if not (np.isfinite([self.centre, self.size]).all() and min(self.size) > 0):
@@ -43,8 +45,19 @@ class Box:
         x, y, z, *size = map(float, numbers)
         return cls((x, y, z), (size[0], size[1], size[2]))
 
+    def moved(self, transform: Array) -> "Box":
+        turn: Array = cv2.Rodrigues(transform[:3, :3] @ self._axes)[0]
+        centre = transformed(transform, np.array(self.centre))
+        return replace(self, centre=tuple(centre.tolist()), turn=tuple(turn.ravel().tolist()))
+
+    @property
+    def _axes(self) -> Array:
+        return cv2.Rodrigues(np.array(self.turn, float))[0]
+
     def holds(self, points: Array) -> Array:
-        return np.all(np.abs(points - self.centre) <= np.divide(self.size, 2), axis=-1)
+        return np.all(
+            np.abs((points - self.centre) @ self._axes) <= np.divide(self.size, 2), axis=-1
+        )
 
     def is_in_reach(self, pose: Array) -> bool:
         return self.reach is None or bool(np.linalg.norm(pose[:3, 3] - self.centre) <= self.reach)
@@ -69,10 +82,13 @@ class Box:
 
     def _crossings(self, view: View, pose: Array) -> tuple[Array, Array]:
         """The depths at which each pixel's ray enters and leaves it."""
-        rays = view.lens.rays @ pose[:3, :3].T.astype(np.float32)
+        rays = view.lens.rays @ (pose[:3, :3].T @ self._axes).astype(np.float32)
         rays[rays == 0] = 1e-9
         low, high = (
-            (self.centre - pose[:3, 3] + side * np.array(self.size)).astype(np.float32) / rays
+            ((self.centre - pose[:3, 3]) @ self._axes + side * np.array(self.size)).astype(
+                np.float32
+            )
+            / rays
             for side in (-0.5, 0.5)
         )
         enters = np.maximum.reduce(cv2.split(np.minimum(low, high)))
@@ -105,7 +121,7 @@ class Zones:
                 if box is None:
                     self.masks[zone_id] = pixels_from(mask)
                 else:
-                    self.boxes[zone_id] = Box(**json.loads(box))
+                    self.boxes[zone_id] = Box(**json.loads(box)).moved(store.move)
 
     def applied(
         self, pair: AlignedPair, poses: tuple[Array, Array], keyframe_id: int
@@ -137,7 +153,7 @@ class Zones:
 def add_zone(store: KeyframeStore, zone: Box | Array, edit: int) -> int:
     """A box of the world, or a bool mask of the image at any size."""
     row = (
-        (json.dumps(asdict(zone)), None)
+        (json.dumps(asdict(zone.moved(np.linalg.inv(store.move)))), None)
         if isinstance(zone, Box)
         else (None, png(np.uint8(255) * zone))
     )

@@ -112,6 +112,8 @@ class ModelSpec(Settings):
     pixel_std: tuple[float, float, float] = (0.229, 0.224, 0.225)
     threshold: float = Field(0.5, gt=0, lt=1)
     outline: float = Field(1.0, gt=0, le=1)
+    # Logistic regression from a token to "person": its weights, and last its bias.
+    people: tuple[float, ...] = ()
     training: dict[str, Any] = Field(default_factory=dict)
 
     @model_validator(mode="after")

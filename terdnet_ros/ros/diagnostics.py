@@ -30,7 +30,8 @@ class Diagnostics:
     def record(self, result: Result, latency: float) -> None:
         with self._lock:
             self._counts[result.status] += 1
-            self._recent.append((time.monotonic(), latency, result.problem))
+            problem = " ".join(filter(None, (result.problem, *result.notices.values())))
+            self._recent.append((time.monotonic(), latency, problem))
 
     def publish(
         self, counters: Mapping[str, Any], problems: Sequence[str], failure: str = ""

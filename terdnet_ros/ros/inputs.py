@@ -158,7 +158,11 @@ class Inputs:
             join = self._join = DepthJoin(synchroniser.add_pair)
             self._depth = subscribe(config.depth_topic, _IMAGES, join.add_depth, _IMAGE_QUEUE)
             self._required.append(self._depth)
-        if config.pose_topic:
+        if config.exclude_topic:
+            self._required.append(
+                subscribe(config.exclude_topic, _IMAGES, synchroniser.add_exclusion, _IMAGE_QUEUE)
+            )
+        if config.pose_topic and config.use_pose:
             self._required.append(
                 subscribe(config.pose_topic, _POSES, synchroniser.add_pose, _POSE_QUEUE)
             )

@@ -8,15 +8,18 @@ from geometry_msgs.msg import Point, Vector3
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile
 from rclpy.serialization import deserialize_message
+from rclpy.time import Time
 from sensor_msgs.msg import Image, PointCloud2, PointField
 from std_msgs.msg import ColorRGBA, Header
 from visualization_msgs.msg import Marker, MarkerArray
 
 from terdnet_ros import msg
 from terdnet_ros.detection.overlay import draw_overlay
-from terdnet_ros.frames import Array, Event, Kind, Result
+from terdnet_ros.events.coverage import Coverage
+from terdnet_ros.events.points import Point as InspectionPoint
+from terdnet_ros.frames import Array, Event, Kind, Located, Result
+from terdnet_ros.geometry.poses import transformed
 from terdnet_ros.inputs.writing import event_message, result_message, serialised
-from terdnet_ros.monitoring import Coverage
 from terdnet_ros.patrol import Patrol
 from terdnet_ros.ros.images import bridge, image_message
 
@@ -79,30 +82,36 @@ class Outputs:
         self._topics = {
             name: node.create_publisher(kind, name, _QUEUE) for name, kind in kinds.items()
         }
-        for name in ("events", "cleared_events"):
+        for name in ("events", "cleared_events", "event_updates"):
             self._topics[name] = node.create_publisher(msg.Event, name, _LATCHED_EVENTS)
 
     def publish(self, header: Header, result: Result, latency: float, map_frame: str) -> None:
         if change := result.change:
             self._publish_image("change_mask", header, change.mask)
             self._publish_image("valid_mask", header, change.valid)
-        for topic, events in (("events", result.raised), ("cleared_events", result.cleared)):
-            for event in events:
-                self._topics[topic].publish(as_event(event, map_frame))
+        self.publish_events(map_frame, events=result.raised, cleared_events=result.cleared)
         self._topics["result"].publish(as_result(header, result, latency))
         if change and result.after is not None and self._is_watched("overlay"):
             self._publish_image("overlay", header, draw_overlay(result.after, change))
         if result.before is not None and self._is_watched("keyframe"):
             self._publish_image("keyframe", header, result.before)
 
+    def publish_events(self, map_frame: str, **by_topic: Sequence[Event]) -> None:
+        for topic, events in by_topic.items():
+            for event in events:
+                self._topics[topic].publish(as_event(event, map_frame))
+
     def publish_state(self, patrol: Patrol) -> None:
         """Again and again, since a costmap forgets."""
         header = Header(stamp=self._clock.now().to_msg(), frame_id=patrol.config.map_frame)
         tracks = list(patrol.tracker.tracks.values())
         points = np.concatenate([np.empty((0, 3)), *(track.obstacle for track in tracks)])
+        # A costmap is in the frame of the robot's own poses, even if the map's has moved from it.
+        if patrol.localiser and patrol.localiser.moved_by:
+            points = transformed(np.linalg.inv(patrol.localiser.correction), points)
         self._topics["change_points"].publish(_cloud(header, points))
-        if self._is_watched("markers"):
-            events = [track.event for track in tracks]
+        if self._is_watched("markers") and patrol.map.has_poses:
+            events = [t.event for t in tracks if t.event.located is not Located.UNKNOWN]
             self._topics["markers"].publish(draw_markers(header, patrol.monitor.coverage, events))
 
     def _is_watched(self, topic: str) -> bool:
@@ -120,6 +129,20 @@ def as_result(header: Header, result: Result, latency: float) -> Any:
 
 def as_event(event: Event, map_frame: str) -> Any:
     return deserialize_message(serialised(event_message(event, map_frame)), msg.Event)
+
+
+def as_point(point: InspectionPoint) -> Any:
+    times = {
+        name: Time(nanoseconds=getattr(point, name)).to_msg()
+        for name in ("recorded", "checked", "normal")
+    }
+    return msg.InspectionPoint(
+        name=point.name,
+        verdict=point.verdict.value,
+        detail=point.detail,
+        rectangle=[*map(float, point.rectangle)],
+        **times,
+    )
 
 
 def _cloud(header: Header, points: Array) -> PointCloud2:

@@ -16,7 +16,7 @@ from rclpy.node import Node
 from terdnet_ros.config import Config
 from terdnet_ros.editing import in_words
 from terdnet_ros.errors import explained
-from terdnet_ros.frames import NANOSECONDS, Frame, Result
+from terdnet_ros.frames import NANOSECONDS, Event, Frame, Result
 from terdnet_ros.inputs.messages import Message, read_stamp
 from terdnet_ros.inputs.synchroniser import Arrival, Synchroniser
 from terdnet_ros.patrol import Patrol
@@ -30,7 +30,8 @@ _GRACE_SECONDS = 2.0
 _LOG = logging.getLogger(__name__)
 _REPEAT_WARNING_AFTER = 30.0
 _JITTER = 0.98  # A camera at exactly the capped rate loses no frame.
-Listener = Callable[[Message, Result, float], None]
+QUIET_SECONDS = 2.0  # With no frame, after which the last one counts as a still.
+Listener = Callable[[Message, Frame | Result, Result, float], None]
 
 
 class Watchdog:
@@ -124,15 +125,54 @@ class Pipeline:
         self.worker, self._watchdog = NewestWins(), Watchdog(config.frame_timeout)
         self._skipped, self._last_stamp = 0, 0
         self._warned: dict[str, float] = {}
+        self._last_frame_time = 0.0
+        self._announced = self.patrol.events, self.patrol.events.revision
 
     def close(self) -> None:
         self._inputs.close()
         self.worker.stop()
         self.patrol.close()
 
+    def conclude(self) -> tuple[Event, ...]:
+        """Publish what a last still raises. Hold `busy` for this, and for the next."""
+        news = self.patrol.finish()
+        self._outputs.publish_events(
+            self.patrol.config.map_frame, events=news.raised, cleared_events=news.cleared
+        )
+        _log_events(*news.raised, *news.cleared)
+        self.announce()
+        return news.raised
+
+    def announce(self) -> None:
+        """Publish each event that has changed, by a frame, a service or another process."""
+        store, (last_store, revision) = self.patrol.events, self._announced
+        changed = store.changed_since(revision) if store is last_store else []
+        self._announced = (
+            store,
+            changed[-1].revision
+            if changed
+            else revision
+            if store is last_store
+            else store.revision,
+        )
+        tracks = self.patrol.tracker.tracks
+        if any(
+            event.id in tracks and tracks[event.id].event.revision != event.revision
+            for event in changed
+        ):
+            self.patrol.tracker.reload()
+        self._outputs.publish_events(self.patrol.config.map_frame, event_updates=changed)
+
     def report(self) -> None:
         """Call once a second."""
         patrol, problems = self.patrol, self._inputs.problems
+        if time.monotonic() - self._last_frame_time > QUIET_SECONDS and self.busy.acquire(
+            blocking=False
+        ):
+            try:
+                self.conclude()
+            finally:
+                self.busy.release()
         for problem in problems:
             self._warn(problem, problem)
         state = "inactive" if not self.is_active else "paused" if self.is_paused else "running"
@@ -159,6 +199,8 @@ class Pipeline:
         """Complete the frames in hand."""
         self._inputs.release(math.inf)
         self.worker.stop()
+        if not self.worker.error:
+            self.conclude()
 
     def _take_up(self, arrival: Arrival) -> None:
         stamp, rate = read_stamp(arrival.image), self.patrol.config.max_rate
@@ -175,7 +217,7 @@ class Pipeline:
     def _follow(self, image: Message) -> None:
         """A paused node still notices the robot leave, so that its return is a new visit."""
         pose = self._synchroniser.find_pose(image)
-        if pose is not None and self.busy.acquire(blocking=False):
+        if pose is not None and self.patrol.uses_poses and self.busy.acquire(blocking=False):
             try:
                 self.patrol.retriever.visit.follow(read_stamp(image), pose)
             finally:
@@ -186,13 +228,16 @@ class Pipeline:
         frame = self._synchroniser.assemble(image, arrival.depth)
         with self.busy, self._watchdog.watching():
             result = self.patrol.process(frame) if isinstance(frame, Frame) else frame
+            self._last_frame_time = time.monotonic()
         latency = time.monotonic() - arrival.time
         self._outputs.publish(image.header, result, latency, self.patrol.config.map_frame)
         self._diagnostics.record(result, latency)
-        for listener in listeners:
-            listener(image.header, result, latency)
-        for event in (*result.raised, *result.cleared):
-            _LOG.info("%s %s", event.state.value.capitalize(), in_words(event))
+        with self.busy, self._watchdog.watching():
+            self.announce()
+            for listener in listeners:
+                listener(image.header, frame, result, latency)
+            self._last_frame_time = time.monotonic()
+        _log_events(*result.raised, *result.cleared)
         if result.problem:
             self._warn(result.status.value, f"Frame status {result.problem}")
 
@@ -202,3 +247,8 @@ class Pipeline:
         if subject not in self._warned or now - self._warned[subject] > _REPEAT_WARNING_AFTER:
             self._warned[subject] = now
             _LOG.warning(text)
+
+
+def _log_events(*events: Event) -> None:
+    for event in events:
+        _LOG.info("%s %s", event.state.value.capitalize(), in_words(event))

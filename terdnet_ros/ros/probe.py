@@ -18,15 +18,20 @@ from terdnet_ros.config import Config
 from terdnet_ros.detection.quality import check_usable
 from terdnet_ros.doctor import Finding
 from terdnet_ros.errors import InputError, UnusableImageError
-from terdnet_ros.frames import Frame, Result, StampWatch, Status, image_size
+from terdnet_ros.frames import NANOSECONDS, Frame, Result, StampWatch, Status, image_size
+from terdnet_ros.geometry.poses import is_within
 from terdnet_ros.inputs.messages import Message, read_frame_id, read_stamp
-from terdnet_ros.inputs.synchroniser import Synchroniser
+from terdnet_ros.inputs.synchroniser import Arrival, Synchroniser
+from terdnet_ros.patrol import check_frame
+from terdnet_ros.pose_check import TUNING as POSES
+from terdnet_ros.pose_check import PoseCheck
 from terdnet_ros.ros.images import bridge
 from terdnet_ros.ros.inputs import LOSS, Inputs
 from terdnet_ros.ros.middleware import loss_cure, spin_until
 
 _JUDGED = 30  # The last images. The very last may still lack their poses.
 _SHORTEST = 4.0  # Seconds. A slow second publisher of a transform takes that long to show.
+_CHECKING_PERIOD = NANOSECONDS // 5
 _UPWARDS = 0.9  # The cosine between a camera's line of sight and the map's z axis.
 
 
@@ -49,18 +54,33 @@ def check_robot(config: Config, seconds: float) -> Iterator[Finding]:
     node = rclpy.create_node("doctor", namespace="scd", context=context)
     node.get_logger().set_level(LoggingSeverity.WARN)
     heard: deque[tuple[Message, ...]] = deque(maxlen=_JUDGED)
-    earliest = time.monotonic() + _SHORTEST
+    earliest, poses = time.monotonic() + _SHORTEST, PoseCheck()
+    checked: list[Frame] = []  # The first and the latest.
+
+    def hear(arrival: Arrival) -> None:
+        heard.append((arrival.image, arrival.depth))
+        is_due = (
+            not checked or abs(read_stamp(arrival.image) - checked[-1].stamp) >= _CHECKING_PERIOD
+        )
+        if config.use_pose and is_due and synchroniser.has_pose(arrival.image):
+            frame = synchroniser.assemble(arrival.image, arrival.depth)
+            if isinstance(frame, Frame) and not check_frame(frame):
+                poses.add(frame)
+                checked[1:] = [frame]
+
+    def is_moving() -> bool:
+        return bool(checked) and not is_within(checked[0].pose, checked[-1].pose, *POSES.step[:2])
 
     def has_heard_enough() -> bool:
         """A best-effort camera's losses show only over several seconds."""
         if len(heard) < _JUDGED or not inputs.image.is_reliable or time.monotonic() < earliest:
             return False
+        if is_moving() and poses.steps < POSES.offset_steps:
+            return False
         return synchroniser.has_pose(heard[_JUDGED // 2][0])
 
     try:
-        inputs = Inputs(
-            node, config, synchroniser, lambda own: heard.append((own.image, own.depth))
-        )
+        inputs = Inputs(node, config, synchroniser, hear)
         executor = SingleThreadedExecutor(context=context)
         executor.add_node(node)
         spin_until(executor, has_heard_enough, seconds)
@@ -92,7 +112,19 @@ def check_robot(config: Config, seconds: float) -> Iterator[Finding]:
     newest = next(frames)
     best = next((f for f in chain([newest], frames) if isinstance(f, Frame)), newest)
     yield from _about(best, camera, config)
-    if isinstance(best, Frame):
+    for words in poses.notices.values():
+        yield Finding("poses", "warning", words)
+    if poses.fault:
+        yield Finding("poses", "FAILED", f"No event can follow: {poses.fault[1]}.")
+    elif checked and not poses.notices:
+        has_moved = is_moving() and poses.steps >= POSES.judged_steps
+        cure = "Drive a few metres, with a turn, to have them checked against the images."
+        yield (
+            Finding("poses", "ok", "They move as the images do.")
+            if has_moved
+            else Finding("poses", "skipped", cure)
+        )
+    if isinstance(best, Frame) and config.use_pose:
         for text in synchroniser.tree.contradictions(camera, config.map_frame):
             yield Finding("TF", "warning", f"Conflict: {text}. Unless you mean that, stop one.")
 
@@ -111,6 +143,8 @@ def _about(frame: Frame | Result, camera: str, config: Config) -> Iterator[Findi
         yield Finding("images", "FAILED", f"Unusable: {error}. Check the lens and the exposure.")
     else:
         yield Finding("images", "ok", "{}x{}.".format(*image_size(frame.image)))
+    if not config.use_pose:
+        return
     if frame.camera is None:
         cure = "Calibrate the camera, or set camera_info_topic."
         yield Finding("images", "warning", f"A moving camera needs CameraInfo for events. {cure}")

@@ -18,7 +18,7 @@ from sensor_msgs.msg import Image
 from terdnet_ros import msg
 from terdnet_ros.errors import TerdnetError
 from terdnet_ros.evaluation.run_log import EVENT_STORE, ReplayConfig, RunLog
-from terdnet_ros.evaluation.run_scores import RunScores, Step, in_rows
+from terdnet_ros.evaluation.run_scores import RunScores, Step, check_inputs, in_rows
 from terdnet_ros.events.store import EventStore
 from terdnet_ros.frames import NANOSECONDS, Frame, Result
 from terdnet_ros.images import read_rgb, write_image
@@ -28,11 +28,11 @@ from terdnet_ros.inputs.messages import Message, decode_image, read_stamp
 from terdnet_ros.inputs.recording import bag_frames, input_topics, open_truth
 from terdnet_ros.inputs.tf import LONGEST_CORRECTION_GAP
 from terdnet_ros.inputs.writing import result_from
-from terdnet_ros.mapping.keyframe_map import KeyframeMap
-from terdnet_ros.monitoring import Coverage
+from terdnet_ros.mapping.store import KeyframeStore
 from terdnet_ros.ros.client import MASKS, START_TIMEOUT, type_named
 from terdnet_ros.ros.middleware import spin_to, spin_until
 from terdnet_ros.ros.parameters import Parameters
+from terdnet_ros.ros.pipeline import QUIET_SECONDS
 
 _QUEUE = 100
 _LATCHED = QoSProfile(depth=_QUEUE, durability=DurabilityPolicy.TRANSIENT_LOCAL)
@@ -116,26 +116,22 @@ class ReplayNode(Node):
         ending = bag.messages([config.image_topic], max(first, last - 10 * NANOSECONDS), last)
         final = max((read_stamp(image) for _, _, image in ending), default=None)
         spin_until(self._spinner, lambda: final in self._results, _LAST_FRAME_TIMEOUT)
-        spin_until(self._spinner, lambda: False, _SETTLING)
+        spin_until(self._spinner, lambda: False, _SETTLING + QUIET_SECONDS + 1)
 
     def _score(self, bag: Bag, config: ReplayConfig, log: RunLog) -> None:
-        reading = config.model_copy(update={"mode": "detect"})
         with (
-            closing(KeyframeMap(reading)) as keyframes,
-            closing(EventStore(config.out / EVENT_STORE)) as events,
+            closing(KeyframeStore(config.map_path)) as keyframes,
+            closing(EventStore(config.out / EVENT_STORE, keyframes)) as events,
         ):
-            coverage = Coverage(keyframes)
             for frame in bag_frames(bag, config, config.start, config.end or None):
-                step = self._step(frame)
-                log.add(step)
-                if step.result and step.result.change and step.result.match:
-                    coverage.add(step.result.match.keyframe_id)
-            figures = log.finish(config.bag.resolve().name, events.events(), coverage)
+                log.add(self._step(frame))
+            figures = log.finish(config.bag.resolve().name, keyframes, events)
         rows = [*((f"frames {s}", n) for s, n in figures["frames"].items()), *in_rows(figures)]
         lines = "\n".join(f"{name}: {value}" for name, value in rows)
         self.get_logger().info(f"Report: {config.out.resolve() / 'report.html'}\n{lines}")
         if not figures["frames"].get("compared"):
             raise TerdnetError("No frame was compared; frames.jsonl has the reasons.")
+        check_inputs(figures)
 
     def _step(self, frame: Frame | Result) -> Step:
         answer = self._results.get(frame.stamp)

@@ -1,33 +1,32 @@
 """The services of a configured node."""
 
 import os
-import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from rclpy.callback_groups import ReentrantCallbackGroup
-from rclpy.clock import Clock
 from rclpy.node import Node
-from rclpy.task import Future
 from std_srvs.srv import Trigger
 
 from terdnet_ros.config import Config, validated
 from terdnet_ros.editing import MapEditor
 from terdnet_ros.errors import InputError, TerdnetError
-from terdnet_ros.frames import Result, State
-from terdnet_ros.inputs.messages import Message
+from terdnet_ros.frames import State
 from terdnet_ros.mapping.store import FILE_NAME, KeyframeStore
 from terdnet_ros.mapping.zones import Box, rectangle_mask
-from terdnet_ros.ros.outputs import as_event, as_result
+from terdnet_ros.ros.check import CheckService
+from terdnet_ros.ros.outputs import as_event, as_point
 from terdnet_ros.ros.pipeline import Pipeline
-from terdnet_ros.srv import Accept, Check, Ignore, ListEvents, LoadMap, Prune
-
-_LONGEST = 600.0
-_RETRYING = 3.0  # Seconds. The first frames after a stop may be blurred, or lack a pose.
-_PATIENCE = 20.0  # Seconds, for any result at all.
-_POLLING = 0.05
+from terdnet_ros.srv import (
+    Accept,
+    Ignore,
+    ListEvents,
+    ListPoints,
+    LoadMap,
+    Prune,
+    RemovePoint,
+)
 
 
 def check_paths(asked: Config, current: Config) -> None:
@@ -51,64 +50,6 @@ def _plain(path: Path) -> Path:
     return Path(os.path.abspath(path))  # noqa: PTH100
 
 
-class _Check:
-    def __init__(self, duration: float) -> None:
-        self.done, self.event_ids = Future(), set[int]()
-        self.last: tuple[Message, Result, float] | None = None
-        self._duration, self._began = duration, time.monotonic()
-
-    def __call__(self, header: Message, result: Result, latency: float) -> None:
-        self.event_ids |= {*result.in_view, *(event.id for event in result.raised)}
-        if result.change or not (self.last and self.last[1].change):
-            self.last = header, result, latency
-
-    @property
-    def is_over(self) -> bool:
-        grace = _PATIENCE if not self.last else 0 if self.last[1].status.is_success else _RETRYING
-        return time.monotonic() - self._began >= max(self._duration, grace)
-
-
-class CheckService:
-    """It waits as a coroutine, so that the executor goes on delivering images."""
-
-    def __init__(self, node: Node, pipeline: Pipeline) -> None:
-        self._node, self._pipeline = node, pipeline
-        self._service = node.create_service(
-            Check, "check", self._answer, callback_group=ReentrantCallbackGroup()
-        )
-        self._timer = node.create_timer(_POLLING, self._poll, clock=Clock())
-        self._checks: list[_Check] = []
-
-    def close(self) -> None:
-        self._node.destroy_timer(self._timer)
-        self._node.destroy_service(self._service)
-
-    async def _answer(self, request: Any, response: Any) -> Any:
-        if not (self._pipeline.is_active and 0 <= request.duration <= _LONGEST):
-            response.message = f"The node must be active, and duration from 0 to {_LONGEST:.0f}."
-            return response
-        check, patrol = _Check(request.duration), self._pipeline.patrol
-        self._checks.append(check)
-        self._pipeline.listeners[check] = time.monotonic()
-        await check.done
-        if check.last is None:
-            response.message = "No image has arrived."
-            return response
-        result = check.last[1]
-        response.result, response.success = as_result(*check.last), result.change is not None
-        response.message = f"{result.status.value}: {result.detail}".removesuffix(": ")
-        response.changed = bool(result.change and result.change.regions)
-        shown = filter(None, map(patrol.tracker.tracks.get, sorted(check.event_ids)))
-        response.events = [as_event(track.event, patrol.config.map_frame) for track in shown]
-        return response
-
-    def _poll(self) -> None:
-        for check in [check for check in self._checks if check.is_over]:
-            self._checks.remove(check)
-            del self._pipeline.listeners[check]
-            check.done.set_result(None)
-
-
 class Services:
     def __init__(self, node: Node, pipeline: Pipeline, on_switch: Callable[[Config], None]) -> None:
         self._node, self._pipeline, self._patrol = node, pipeline, pipeline.patrol
@@ -121,6 +62,8 @@ class Services:
             "accept": (Accept, lambda request: self._edit(MapEditor.accept, request.event_id)),
             "ignore": (Ignore, self._ignore),
             "prune": (Prune, self._prune),
+            "realign": (Trigger, lambda _: self._patrol.realign()),
+            "remove_point": (RemovePoint, self._remove_point),
             "undo": (Trigger, lambda _: self._edit(MapEditor.undo)),
         }
         self._services = [
@@ -128,6 +71,7 @@ class Services:
             for name, (kind, action) in actions.items()
         ]
         self._services.append(node.create_service(ListEvents, "list_events", self._list_events))
+        self._services.append(node.create_service(ListPoints, "list_points", self._list_points))
 
     def close(self) -> None:
         self._check.close()
@@ -138,6 +82,7 @@ class Services:
         try:
             with self._pipeline.busy:
                 response.message, response.success = action(request), True
+                self._pipeline.announce()
         except (TerdnetError, OSError, ValueError) as error:
             response.message = str(error)
         return response
@@ -190,8 +135,22 @@ class Services:
         self._on_switch(config)
         return f"Mode {config.mode}; {config.map_path} has {len(self._patrol.map)} keyframes."
 
+    def _remove_point(self, request: Any) -> str:
+        self._patrol.points.remove(request.name)
+        return f"Removed {request.name!r}."
+
+    def _list_points(self, _: Any, response: Any) -> Any:
+        with self._pipeline.busy:
+            response.points = [as_point(point) for point in self._patrol.points.all()]
+        return response
+
     def _list_events(self, request: Any, response: Any) -> Any:
         with self._pipeline.busy:
-            events = self._patrol.events.events(*(() if request.include_ended else (State.OPEN,)))
+            store, states = self._patrol.events, () if request.include_ended else (State.OPEN,)
+            events = (
+                store.changed_since(request.after_revision)
+                if request.after_revision
+                else store.events(*states)
+            )
         response.events = [as_event(event, self._patrol.config.map_frame) for event in events]
         return response

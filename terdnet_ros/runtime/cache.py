@@ -67,7 +67,7 @@ def mark_used(entry: Path, kept: int) -> None:
 
 
 def forget_features() -> None:
-    for path in list_entries(_root() / "features"):
+    for path in (*list_entries(_root() / "features"), *list_entries(_root() / "places")):
         with suppress(OSError):  # The purge that asks for this is already done.
             path.unlink()
 

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from terdnet_ros.errors import ModelError
-from terdnet_ros.frames import Array
+from terdnet_ros.frames import Array, resized
 from terdnet_ros.models.spec import ModelSpec
 
 # The image and then its features, each a batch of one, wherever the engine keeps them.
@@ -17,6 +17,7 @@ Encoded = Sequence[Any]
 ENCODER, DECODER = "encoder.onnx", "decoder.onnx"
 KEYFRAME_ENCODER = "keyframe_encoder.onnx"  # Only where t0 has an encoder of its own.
 EXPORT_FORMAT = 1
+_GLANCE_TOKENS = 10
 
 
 class Engine(ABC):
@@ -59,6 +60,23 @@ class Engine(ABC):
             return None
         (features,) = self.to_host([None, encoded[1][0, :, :, -2:]])
         return features.reshape(*features.shape[:2], -1)
+
+    def people(self, encoded: Encoded) -> Array | None:
+        """For each token, the probability that it shows a person, if the model can tell."""
+        if not self.spec.people or (tokens := self.tokens(encoded)) is None:
+            return None
+        weights = np.array(self.spec.people, np.float32)
+        if len(weights) != tokens.shape[-1] + 1:
+            raise ModelError("The model's weights for people do not fit its features.")
+        return 0.5 + 0.5 * np.tanh((tokens.astype(np.float32) @ weights[:-1] + weights[-1]) / 2)
+
+    def glance(self, image: Array) -> Array:
+        """Coarse features (rows, columns, channels) of a whole image of any size."""
+        size = self.spec.input_size or (_GLANCE_TOKENS * self.stride,) * 2
+        encoded = self.encode(resized(image, size), keyframe=True)
+        if (tokens := self.tokens(encoded)) is not None:
+            return tokens
+        return self.to_host(encoded)[-1][0].transpose(1, 2, 0)
 
     def from_host(self, image: Array, features: Sequence[Array]) -> Encoded:
         return [image[None], *(part.astype(np.float32) for part in features)]

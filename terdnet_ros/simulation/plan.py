@@ -34,6 +34,14 @@ class RoutePlan(Settings):
     pose_angle_error: float = Field(
         0.5, ge=0, le=180, description="Degrees by which each pose is wrong."
     )
+    drift: float = Field(
+        0.0, ge=0, le=5, description="Metres, and tens of degrees, by which the second lap drifts."
+    )
+    depth_noise: float = Field(
+        0.0, ge=0, le=10, description="1 gives the noise and the holes of a stereo depth camera."
+    )
+    pitch: float = Field(6.0, ge=-45, le=60, description="Degrees by which the camera looks down.")
+    roll: float = Field(0.0, ge=-180, le=180, description="Degrees by which it is rolled.")
     lighting: Lighting = Field(
         "evening", description="Of the second lap: day, as in the first, evening or night."
     )
@@ -44,6 +52,7 @@ class RoutePlan(Settings):
         1.0, ge=0.05, le=1, description="Loose objects shrink by random factors from this to 1."
     )
     passers_by: int = Field(0, ge=0, le=10, description="People who walk about in both laps.")
+    stops: float = Field(0.0, ge=0, le=600, description="Seconds that they stand, after each 4 m.")
     field_of_view: float = Field(70.0, ge=30, le=120, description="Degrees from side to side.")
     lens: Literal["pinhole", "fisheye"] = Field("pinhole", description="pinhole or fisheye.")
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import cv2
 import numpy as np
 from numpy.random import Generator
 from scipy.spatial.transform import Rotation
@@ -13,14 +14,15 @@ from terdnet_ros.frames import NANOSECONDS, Array, Camera, Frame
 from terdnet_ros.geometry.camera import Lens
 from terdnet_ros.geometry.poses import pose_matrix
 from terdnet_ros.inputs.writing import MOUNT, RouteBag
+from terdnet_ros.simulation.fields import smooth_noise
 from terdnet_ros.simulation.plan import RoutePlan
 from terdnet_ros.simulation.renderer import LIGHTS, Renderer
 from terdnet_ros.simulation.site import Loop, Site
 
 _SIZE = (640, 480)
 _START = 1_800_000_000 * NANOSECONDS
-_PITCH = np.radians(6)
 _DEPTH_RANGE = 20.0
+_DEPTH_NOISE_AT_1_M = 0.004  # Metres.
 _SENSOR_NOISE = {"day": 1.0, "evening": 1.5, "night": 3.0}
 
 
@@ -46,12 +48,22 @@ class Route:
         lap, loop = index // self.frames_per_lap, self.site.loop
         side, glance = lap * self.plan.random("lap").choice([-1, 1], 2)
         travelled = (index + 0.3 * lap) * loop.length / self.frames_per_lap
-        return camera_pose(loop, travelled, side * self.plan.offset, glance * self.plan.turn)
+        plan = self.plan
+        return camera_pose(
+            loop, travelled, side * plan.offset, glance * plan.turn, plan.pitch, plan.roll
+        )
 
     def reported_pose(self, index: int) -> Array:
         """Each is wrong by the plan's whole error, in a direction of its own."""
         plan, rng = self.plan, self.plan.random(f"pose {index}")
-        return self.true_pose(index) @ pose_error(rng, plan.pose_error, plan.pose_angle_error)
+        pose = self.true_pose(index) @ pose_error(rng, plan.pose_error, plan.pose_angle_error)
+        if drift := plan.drift * max(index / self.frames_per_lap - 1, 0):
+            heading = plan.random("drift").uniform(0, 2 * np.pi)
+            pose[:2, 3] += drift * np.array([np.cos(heading), np.sin(heading)])
+            pose[:3, :3] = (
+                Rotation.from_euler("z", 10 * drift, degrees=True).as_matrix() @ pose[:3, :3]
+            )
+        return pose
 
     def drive(self, frames: range) -> list[Shot]:
         """Without depth."""
@@ -70,6 +82,8 @@ class Route:
         first = self._renderer.depth(pose, 0) if lap else deserted
         on_people = depth < deserted - 1e-3
         changed = (np.abs(deserted - first) > 1e-3) & ~on_people
+        if plan.depth_noise:
+            depth = sensed(rng, depth, image, plan.depth_noise)
         # Centimetre steps compress to a third of the size.
         measured = np.where(depth < _DEPTH_RANGE, depth.round(2), 0)
         stamp = _START + round(seconds * NANOSECONDS)
@@ -104,11 +118,25 @@ def make_camera(plan: RoutePlan) -> Camera:
     return Camera(*_SIZE, K, "equidistant", (0.0,) * 4) if is_fisheye else Camera(*_SIZE, K)
 
 
-def camera_pose(loop: Loop, travelled: float, outwards: float, turn: float) -> Array:
+def camera_pose(
+    loop: Loop, travelled: float, outwards: float, turn: float, pitch: float = 6, roll: float = 0
+) -> Array:
     """On a robot beside the route, which looks `turn` degrees to the left."""
     position, heading = loop.at(travelled, outwards)
-    angles = [heading + np.radians(turn), _PITCH]
-    return pose_matrix(position, Rotation.from_euler("ZY", angles)) @ MOUNT
+    angles = np.radians([turn, pitch, roll]) + np.array([heading, 0, 0])
+    return pose_matrix(position, Rotation.from_euler("ZYX", angles)) @ MOUNT
+
+
+def sensed(rng: Generator, depth: Array, image: Array, strength: float) -> Array:
+    """As a stereo camera measures it: worse with the square of the range, and 0 in its holes.
+
+    Those lie beside edges, on what is dark, and here and there.
+    """
+    ripples, patches = (smooth_noise(rng, depth.shape, cell) for cell in (6, 30))
+    noisy = depth + strength * _DEPTH_NOISE_AT_1_M * depth**2 * ripples
+    is_shadowed = cv2.erode(depth, np.ones((3, 11))) < 0.9 * depth
+    is_dark = cv2.blur(image.max(axis=2), (5, 5)) < 0.25 * image.mean()
+    return np.where(is_shadowed | is_dark | (patches > 2 / strength), 0, noisy).astype(np.float32)
 
 
 def pose_error(rng: Generator, metres: float, degrees: float) -> Array:

@@ -26,6 +26,7 @@ RADIUS = 1.5
 _TO_WALL = 2.9  # From the route.
 _WALL_HEIGHT = 4.0
 _BAY = 1.3
+_LEG = 4.0  # Metres that a person walks between two stops.
 
 Place = tuple[Array, float]  # Position and yaw.
 _SPOTS = 16
@@ -125,13 +126,15 @@ class Site:
         self.objects = self._loose_objects(plan)
         rng = plan.random("people")
         self.people = [person(rng) for _ in range(plan.passers_by)]
-        self._walks = rng.random((plan.passers_by, 3))
+        self._walks, self._stops = rng.random((plan.passers_by, 3)), plan.stops
 
     def people_at(self, seconds: float) -> list[Place]:
         """They walk the loop against the robot, on either side of it."""
         places = []
         for start, pace, lane in self._walks:
-            walked = start * self.loop.length - (0.6 + 0.6 * pace) * seconds
+            speed = 0.6 + 0.6 * pace
+            legs, since = divmod(seconds, _LEG / speed + self._stops)
+            walked = start * self.loop.length - _LEG * legs - min(speed * since, _LEG)
             places.append(self.loop.at(walked, 0.75 if lane > 0.5 else -0.75))
         return places
 

@@ -24,11 +24,12 @@ from terdnet_ros.detection.postprocess import Hysteresis, Scores, find_change
 from terdnet_ros.errors import InputError, MapError
 from terdnet_ros.frames import Array, Frame, Match, Result, image_size, resized
 from terdnet_ros.mapping.keyframe_map import KeyframeMap
+from terdnet_ros.mapping.pairing import Pairer
 from terdnet_ros.mapping.retrieval import Retriever
 from terdnet_ros.models.catalogue import find_weights
 from terdnet_ros.models.terdnet import Decoder, TerdNet
 from terdnet_ros.models.weights import load_model, save_weights
-from terdnet_ros.patrol import Pairer, check_frame
+from terdnet_ros.patrol import check_frame
 from terdnet_ros.runtime.devices import choose_device
 from terdnet_ros.simulation.fields import carton_face
 from terdnet_ros.simulation.solids import CARTON_COLOURS

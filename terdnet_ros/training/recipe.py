@@ -43,6 +43,7 @@ class Recipe(Settings):
     laps: tuple[str, ...] = ()  # Sets in revisits/ whose folders are laps of one route.
     fixed_cameras: tuple[str, ...] = ()  # Sets in revisits/ that need no alignment.
     foliage: tuple[str, ...] = ()  # Sets in revisits/ whose images are filled with trees.
+    people: NonNegativeInt = 0  # Pictures from which the model learns to know people.
     rendered_share: float = Field(0.0, ge=0, le=1)
 
     # For labelled pairs.

@@ -36,6 +36,7 @@ from terdnet_ros.training.distributed import ProcessGroup
 from terdnet_ros.training.fitting import Fit, learning_parts, ready_to_fit, training_dtype
 from terdnet_ros.training.material import Material, identify_data
 from terdnet_ros.training.optimiser import Optimiser
+from terdnet_ros.training.people import fit_people
 from terdnet_ros.training.places import IGNORE
 from terdnet_ros.training.recipe import FOR_INFERENCE, IN_SPEC, Recipe
 
@@ -158,6 +159,8 @@ class Trainer:
             raise ModelError(f"The recipe's architecture must be {weights}'s: {spec.architecture}")
         restore(self.model, load_file(weights), weights)
         self._earlier = {"started_from": spec.training}
+        if not self.model.learns_encoder:
+            self.model.spec = self.model.spec.model_copy(update={"people": spec.people})
 
     def run(
         self, data: Material | Sets, out: Path, progress: Progress = lambda steps, _: steps
@@ -195,8 +198,18 @@ class Trainer:
         record["validation_f1"] = round(f1 / 100, 4)
         spec = model.spec.model_copy(update={"training": record})
         if processes.leads:
+            if recipe.people and isinstance(data, Material) and isinstance(model, TerdNet):
+                size = recipe.spec.working_size(640, 480, model.stride)
+                people = fit_people(self._tokens, data, recipe, size)
+                spec = spec.model_copy(update={"people": people})
             save_weights(out, spec, learnt_tensors(model))
         return spec
+
+    @torch.no_grad()
+    def _tokens(self, image: Array) -> Array:
+        """As `Engine.tokens` gives them."""
+        features = self.model.encode(torch.from_numpy(image)[None].to(self._processes.device))[1]
+        return features[0, :, :, -2:].flatten(2).float().cpu().numpy()
 
     def _identity(self, data: Material | Sets, training: Batches) -> str:
         # Scenes that are made up have a size of their own.
