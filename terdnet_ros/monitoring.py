@@ -17,7 +17,6 @@ from terdnet_ros.pose_check import PoseCheck
 
 @dataclass(frozen=True)
 class MonitoringTuning:
-    quiet_share: float = 0.02  # Of the compared pixels.
     judged_keyframes: int = 3  # A parked camera has one, however much changes before it.
     parked_s: float = 2.0  # With no further keyframe.
     min_seen_share: float = 0.5  # Of the view that zones leave, for a frame to inspect its place.
@@ -51,7 +50,7 @@ class Monitor:
     def assess(self, observation: Observation, *, is_tentative: bool) -> Fault | None:
         """Why no event can follow from a frame that was compared."""
         frame = observation.frame
-        self._consistency.add(observation.keyframe_id, frame.stamp, fits=fits(observation))
+        self._consistency.add(observation.keyframe_id, frame.stamp, fits=observation.fits)
         faults = {
             Reason.MAP_MISMATCH: self._consistency.fault,
             Reason.NOT_REGISTERED: "it does not fit its keyframe"
@@ -105,6 +104,8 @@ class Monitor:
             return "hidden"
         if pair.alignment.warp.to_keyframe.visible.mean() < TUNING.min_seen_share:
             return "little in view"
+        if not observation.fits:
+            return "poor fit"
         is_driving = (
             last is not None
             and frame.stamp - last.stamp < TRACKING.still_gap_s * NANOSECONDS
@@ -151,11 +152,3 @@ class MapConsistency:
             f"none of the last {len(self._fits)} keyframes fits, and if that lasts, the map is of "
             "another site or floor, or localisation is lost"
         )
-
-
-def fits(observation: Observation) -> bool:
-    pair = observation.pair
-    is_quiet = bool((observation.mask > 0).mean() < TUNING.quiet_share * pair.valid.mean())
-    return pair.alignment.similarity >= LOCALISATION.good_similarity or (
-        pair.alignment.confirmed and is_quiet
-    )

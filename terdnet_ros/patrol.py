@@ -29,7 +29,7 @@ from terdnet_ros.mapping.pairing import Pairer
 from terdnet_ros.mapping.places import PlaceIndex
 from terdnet_ros.mapping.recorder import Recorder
 from terdnet_ros.mapping.retrieval import Retriever
-from terdnet_ros.monitoring import Monitor, fits
+from terdnet_ros.monitoring import Monitor
 from terdnet_ros.timing import stage
 
 _DIRTY = "Something moves with the camera, and raises no event. Clean the lens."
@@ -271,7 +271,7 @@ class Patrol:
             observation
             and own
             and self.map.is_waypoint(own)
-            and (self.uses_poses or fits(observation))
+            and (self.uses_poses or observation.is_registered)
         )
         late = self._conclude(
             self._stills.add(result.stamp, observation, own if is_still else None)
@@ -290,7 +290,7 @@ class Patrol:
         return self.monitor.account_for(result, observation, notices)
 
     def _conclude(self, stills: list[Observation]) -> News:
-        news = [self.tracker.conclude(still) for still in stills]
+        news = [self.tracker.conclude(still) for still in stills if still.fits]
         return News(*(sum(part, ()) for part in zip(*news, strict=True)))
 
     def _record(self, frame: Frame, fix: Fix | None) -> Result:

@@ -37,7 +37,7 @@ def empty_cache(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def detector():
-    """The shipped model with its defaults. The first use downloads SAM."""
+    """The shipped model with its defaults. The first use downloads its encoder."""
     from terdnet_ros.detection.detector import Detector
 
     return Detector()
@@ -55,6 +55,14 @@ def terdnet(capsys):
         return ended.value.code, printed.out + printed.err
 
     return run
+
+
+@pytest.fixture
+def colour_engine(monkeypatch):
+    """Commands run the stage's stand-in network."""
+    from stage import ColourEngine
+
+    monkeypatch.setattr("terdnet_ros.detection.detector.load_engine", lambda _: ColourEngine())
 
 
 @pytest.fixture

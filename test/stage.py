@@ -8,11 +8,13 @@ from functools import cache
 
 import cv2
 import numpy as np
+from scipy.spatial.transform import Rotation
 
 from samples import at
 from terdnet_ros.config import Config
 from terdnet_ros.detection.detector import Detector
 from terdnet_ros.frames import Camera, Frame, resized
+from terdnet_ros.geometry.poses import pose_matrix
 from terdnet_ros.inputs.writing import RouteBag
 from terdnet_ros.models.spec import ModelSpec
 from terdnet_ros.patrol import Patrol
@@ -41,6 +43,8 @@ class Card:
 
 
 BOX, OTHER = Card(), Card(0.9, z=1.6, side=0.4, colour=(20, 20, 250))
+
+PERSON = Card(0.2, 3.0, 0.85, 0.45, (30, 230, 30), height=1.7)
 
 
 @cache
@@ -106,6 +110,10 @@ class ColourEngine(Engine):
     def encode(self, image, *, keyframe=False):
         return [image[None], image - image.mean(axis=2, keepdims=True)]
 
+    def people(self, encoded):
+        """They are green."""
+        return (encoded[1][..., 1] > 100).astype(np.float32)
+
     def glance(self, image):
         return resized(image, (10, 10)).astype(np.float32)
 
@@ -130,6 +138,21 @@ def drive(frames, mode="detect", **settings):
 
 def raised(results):
     return [event for result in results for event in result.raised]
+
+
+def moved(frames, x=0.0, y=0.0, degrees=0.0):
+    """As if the map frame had."""
+    move = pose_matrix(np.array([x, y, 0]), Rotation.from_euler("z", degrees, degrees=True))
+    return [replace(frame, pose=move @ frame.pose) for frame in frames]
+
+
+def cleared(results):
+    return [event for result in results for event in result.cleared]
+
+
+def stored(*states):
+    with patrol() as route:
+        return route.events.events(*states)
 
 
 def dimmed(frames):

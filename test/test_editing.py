@@ -143,7 +143,7 @@ def test_a_purge_alone_does_not_thin_a_dense_map(terdnet):
 
 @pytest.mark.parametrize("blurred", [{0}, {4}, {3, 4}])
 def test_a_blurred_frame_gives_way_to_its_sharp_neighbours(blurred):
-    frames = [replace(one, image=room()) for one in lap(0)]
+    frames = [replace(one, image=room(3 * i)) for i, one in enumerate(lap(0))]
     for index in blurred:
         frames[index] = replace(frames[index], image=cv2.blur(frames[index].image, (13, 1)))
     assert {result.status for result in drive(frames, "map")} == {Status.RECORDED}
@@ -199,7 +199,7 @@ def test_a_stored_map_is_migrated_only_by_a_writer_and_keeps_all(tmp_path, fixtu
     assert (folder / "map.sqlite3").read_bytes() == (fixture / "map.sqlite3").read_bytes()
     with closing(KeyframeStore(folder, write_in_frame="map")) as store:
         np.testing.assert_equal(everything_in(store), expected)
-        assert (store.db.version, store.add(frame(50))) == (3, max(expected[1]) + 1)
+        assert (store.db.version, store.add(frame(50))) == (4, max(expected[1]) + 1)
 
 
 def test_a_day_lap_keeps_to_what_auto_recorded_by_day():

@@ -11,7 +11,20 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from samples import ROOT, at, noise
-from stage import BOX, OTHER, PERIOD, UPRIGHT, Card, drive, lap, parked, patrol, raised, shot
+from stage import (
+    BOX,
+    OTHER,
+    PERIOD,
+    PERSON,
+    UPRIGHT,
+    Card,
+    drive,
+    lap,
+    parked,
+    patrol,
+    raised,
+    shot,
+)
 from terdnet_ros.config import Config
 from terdnet_ros.errors import MapError
 from terdnet_ros.events.observation import cut_at_necks
@@ -28,7 +41,7 @@ def stored(*states):
 
 
 def walker(index):
-    return [Card(1.8 - 0.3 * index, 3.0, 0.85, 0.45, (30, 230, 30), height=1.7)]
+    return [Card(1.8 - 0.3 * index, 3.0, 0.85, 0.45, (30, 30, 230), height=1.7)]
 
 
 @with_and_without_depth
@@ -117,7 +130,7 @@ def test_what_does_not_stay_in_place_is_flagged_but_no_event(mapped, live, depth
     results = drive(lap(1, live, depth=depth))
     assert any(result.change.regions for result in results)
     assert raised(results) == []
-    assert not Config().events_file.exists()
+    assert stored() == []
 
 
 def test_someone_who_walks_towards_a_camera_without_depth_is_no_event():
@@ -128,7 +141,7 @@ def test_someone_who_walks_towards_a_camera_without_depth_is_no_event():
             yield replace(shot(0, 100 * number + PERIOD * i, cards(i), depth=False), pose=pose)
 
     drive(forwards(0, lambda i: []), "map")
-    results = drive(forwards(1, lambda i: [Card(0.6, 6 - 0.55 * i, 1, 0.6)]))
+    results = drive(forwards(1, lambda i: [Card(0.6, 6 - 0.55 * i, 1, 0.6, PERSON.colour)]))
     assert all(result.change.regions for result in results)
     assert raised(results) == []
 
@@ -190,7 +203,7 @@ def test_a_map_that_looks_alike_raises_nothing_before_enough_keyframes_are_seen(
 
 def test_a_robot_that_parks_before_any_keyframe_has_fitted_still_raises_its_event():
     drive(faintly_alike(lap(0)), "map")
-    assert len(raised(drive(lap(1, [BOX])[:3] + parked(1.015, [BOX], x=0.32)))) == 1
+    assert len(raised(drive(lap(1, [BOX])[:2] + parked(1.01, [BOX], x=0.16)))) == 1
 
 
 @with_and_without_depth

@@ -13,7 +13,7 @@ from samples import at, pose_message
 from stage import BOX, OTHER, UPRIGHT, Card, ColourEngine, drive, lap, shot, truth_of, write_bag
 from terdnet_ros.config import Config
 from terdnet_ros.evaluation.metrics import Curve
-from terdnet_ros.evaluation.report import _Plan
+from terdnet_ros.events.plan import Plan
 from terdnet_ros.frames import Change
 from terdnet_ros.images import read_rgb, write_image
 from terdnet_ros.inputs.bag import Bag
@@ -173,6 +173,6 @@ def test_the_route_is_drawn_from_above_however_the_camera_is_tilted(world, down)
     poses[1, 0, 3], poses[2, 1, 3] = 8, 8
     if world == "y down":
         poses = np.linalg.inv(UPRIGHT) @ poses
-    plan = _Plan(poses, poses[:, :3, 3])
+    plan = Plan(poses, poses[:, :3, 3])
     corner, *ends = (plan.place(pose[:3, 3]) for pose in poses)
     assert [math.dist(corner, end) / plan.scale for end in ends] == pytest.approx([8, 8], abs=0.01)

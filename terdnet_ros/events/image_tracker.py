@@ -215,7 +215,7 @@ def _at_anchors(track: Track, observation: Observation, values: Array) -> Array:
 def _is_gone(track: Track, observation: Observation) -> bool | None:
     """None, unless the observation would have shown the change."""
     visible = _at_anchors(track, observation, observation.valid) > 0
-    if visible.mean() < TUNING.unhidden_share:
+    if visible.mean() < TUNING.unhidden_share or not observation.is_registered:
         return None
     return bool(
         _at_anchors(track, observation, observation.scores)[visible].mean() <= TUNING.faint_score

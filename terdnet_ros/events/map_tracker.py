@@ -172,7 +172,7 @@ class MapTracker(Tracker):
 
     def _is_gone(self, track: Track, observation: Observation) -> bool | None:
         """None, unless the observation would have shown the change."""
-        if not track.is_familiar(observation.position):
+        if not (observation.is_registered and track.is_familiar(observation.position)):
             return None
         seen = observation.at(track.points)
         if seen.visible.mean() < TUNING.unhidden_share:

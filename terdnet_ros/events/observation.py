@@ -12,7 +12,8 @@ from scipy import ndimage
 from terdnet_ros.alignment.aligner import AlignedPair
 from terdnet_ros.events.tuning import TUNING
 from terdnet_ros.frames import Array, Change, Frame, Kind, image_size, resized
-from terdnet_ros.geometry.view import View
+from terdnet_ros.geometry.view import Orientations, View
+from terdnet_ros.mapping.localisation import TUNING as LOCALISATION
 
 _SQUARE = np.ones((3, 3), np.uint8)
 
@@ -134,6 +135,33 @@ class Observation:
     def well_inside(self) -> Array:
         """Compared, and with compared neighbours."""
         return ndimage.binary_erosion(self.valid)
+
+    @cached_property
+    def is_registered(self) -> bool:
+        """Whether the frame is surely of its keyframe's place, by all that has not changed."""
+        if self.pair.alignment.similarity >= LOCALISATION.good_similarity:
+            return True
+        grid, keyframe = self.pair.alignment.warp.to_live, self.pair.keyframe.view
+        changed = cv2.dilate(
+            cv2.resize(self.mask, self.view.size, interpolation=cv2.INTER_AREA), _SQUARE
+        )
+        rest = grid.visible & (grid.remap(changed) == 0)
+        before, after = (
+            Orientations(own, rest) for own in (keyframe.intensity, grid.remap(self.view.intensity))
+        )
+        return (
+            bool(rest.mean() > TUNING.min_unchanged_share)
+            and before.similarity(after) >= TUNING.unchanged_similarity
+        )
+
+    @property
+    def fits(self) -> bool:
+        """In poor light, it must do that nothing has changed."""
+        is_quiet = (
+            np.count_nonzero(self.mask)
+            < TUNING.quiet_share * self.mask.size * self.pair.valid.mean()
+        )
+        return self.is_registered or bool(self.pair.alignment.confirmed and is_quiet)
 
     def detections(self) -> "list[Detection]":
         """Those large enough to track, largest first."""

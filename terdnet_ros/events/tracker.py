@@ -44,8 +44,10 @@ class Stills:
         self, stamp: int, observation: Observation | None, waypoint: int | None
     ) -> list[Observation]:
         """Call it for each frame. Gives the earlier ones that have turned out to be stills."""
+        if stamp < self._stamp:  # A bag that loops.
+            self.release()
         has_left = None not in (waypoint, self._waypoint) and waypoint != self._waypoint
-        is_later = not 0 <= stamp - self._stamp < TUNING.still_gap_s * NANOSECONDS
+        is_later = stamp - self._stamp >= TUNING.still_gap_s * NANOSECONDS
         stills = self.release() if has_left or is_later else []
         self._stamp, self._waypoint, self._frames = stamp, waypoint, self._frames + 1
         self._held += [observation] if observation else []

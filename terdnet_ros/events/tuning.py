@@ -18,6 +18,11 @@ class TrackingTuning:
     contrast_margin: float = 0.1  # In Bhattacharyya distance.
     voting_detections: int = 8
 
+    # Whether a frame fits its keyframe. Rooms that are built alike reach about 0.55.
+    unchanged_similarity: float = 0.63
+    min_unchanged_share: float = 0.2
+    quiet_share: float = 0.02  # Of the compared pixels.
+
     # What raises no event.
     person_probability: float = 0.35  # The mean over a detection.
     excluded_share: float = 0.5

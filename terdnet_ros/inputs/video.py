@@ -48,9 +48,9 @@ class Video:
         if not container.streams.video:
             raise InputError(f"{path} holds no video.")
         self._path, self._container, self._stream = path, container, container.streams.video[0]
-        if self._stream.codec_context is None:
+        if (codec := self._stream.codec_context) is None:
             raise InputError(f"{path} is in a codec that cannot be decoded. Convert it to H.264.")
-        check_size(self._stream.width, self._stream.height)
+        check_size(codec.width, codec.height)
         self._rate = float(self._stream.average_rate or _USUAL_RATE)
         self._seconds = (container.duration or 0) / 1e6
 

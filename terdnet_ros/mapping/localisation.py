@@ -124,6 +124,7 @@ class Localiser:
     def locate(self, frame: Frame) -> Fix | None:
         """None at a place that the map does not have."""
         if not frame.has_pose:
+            self._retriever.visit.hear(frame.stamp)
             return max(self._by_looks(frame, None), key=lambda fix: fix.similarity, default=None)
         self._follow(frame)
         live, trial = self._pairer.shot(frame) if len(self._map) else None, self._trial

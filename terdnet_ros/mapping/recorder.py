@@ -73,6 +73,8 @@ class Recorder:
 
     def end_session(self) -> None:
         """The camera is at a known place."""
+        if self._last:  # Without poses, only that shows that it has left the new ones.
+            self._visit.keyframe_ids.clear()
         self._session = self._last = self._unknown_since = None
 
     def record(self, frame: Frame) -> tuple[Match, bool]:

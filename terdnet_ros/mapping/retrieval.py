@@ -55,9 +55,14 @@ class Visit:
         self._map, self._max_angle, self._stamp = keyframes, max_angle, 0
         self.keyframe_ids: set[int] = set()
 
+    def hear(self, stamp: int) -> None:
+        if stamp - self._stamp > TUNING.unseen_s * NANOSECONDS:
+            self.keyframe_ids = set()
+        self._stamp = stamp
+
     def follow(self, stamp: int, pose: Array) -> None:
-        was_unseen, self._stamp = stamp - self._stamp > TUNING.unseen_s * NANOSECONDS, stamp
-        ids = [] if was_unseen else [i for i in self.keyframe_ids if i in self._map.poses]
+        self.hear(stamp)
+        ids = [i for i in self.keyframe_ids if i in self._map.poses]
         metres, degrees = offsets(np.reshape([self._map.poses[i] for i in ids], (-1, 4, 4)), pose)
         reaches = np.maximum(metres / [self._map.reach(i) for i in ids], degrees / self._max_angle)
         self.keyframe_ids = set(np.compress(reaches <= TUNING.leaving_reaches, ids).tolist())
