@@ -84,7 +84,7 @@ class Monitor:
             )
             is_normal = observation is not None and not (observation.detections() or result.in_view)
             self.coverage.add(result.match.keyframe_id, result.stamp, obstacle, is_normal=is_normal)
-            if observation and not (is_normal and obstacle):
+            if observation and not (is_normal and obstacle) and not result.reason:
                 self.verdict = Verdict.UNCHANGED if is_normal else Verdict.CHANGED
         notices = {**self.poses.notices, **notices}
         lasting: dict[Notice | Reason, str] = {**notices}  # type: ignore[dict-item]

@@ -18,8 +18,9 @@ from terdnet_ros.events.map_tracker import MapTracker
 from terdnet_ros.events.observation import Observation
 from terdnet_ros.events.points import InspectionPoints
 from terdnet_ros.events.screening import LensWatch, without_excluded, without_light, without_people
+from terdnet_ros.events.stills import Stills
 from terdnet_ros.events.store import EventStore
-from terdnet_ros.events.tracker import News, Stills
+from terdnet_ros.events.tracker import News
 from terdnet_ros.frames import NO_POSE, Change, Frame, Match, Notice, Reason, Result, Status
 from terdnet_ros.geometry.poses import are_rigid
 from terdnet_ros.mapping.features import KeyframeFeatures
@@ -78,8 +79,10 @@ class Patrol:
             frame.stamp, Status.COMPARED, "", fix.match, change, pair.keyframe.working, frame.image
         )
         if fault := self.monitor.assess(observation, is_tentative=self._is_tentative):
+            result = replace(result, detail=f"no event can follow: {fault[1]}", reason=fault[0])
+            fits_badly = fault[0] in (Reason.MAP_MISMATCH, Reason.NOT_REGISTERED)
             return self._finished(
-                replace(result, detail=f"no event can follow: {fault[1]}", reason=fault[0])
+                result, observation if fits_badly and not self._is_tentative else None
             )
         return self._finished(*self._track(result, observation, fix.matches))
 
@@ -264,7 +267,7 @@ class Patrol:
 
     @stage("events")
     def _finished(self, result: Result, observation: Observation | None = None) -> Result:
-        """`observation` is of a frame from which an event can follow."""
+        """`observation` is of a frame that could serve as a still."""
         own = observation.keyframe_id if observation else None
         # Without poses, the keyframe of a quick turn may have no neighbour either.
         is_still = (
@@ -290,7 +293,7 @@ class Patrol:
         return self.monitor.account_for(result, observation, notices)
 
     def _conclude(self, stills: list[Observation]) -> News:
-        news = [self.tracker.conclude(still) for still in stills if still.fits]
+        news = [self.tracker.conclude(still) for still in stills]
         return News(*(sum(part, ()) for part in zip(*news, strict=True)))
 
     def _record(self, frame: Frame, fix: Fix | None) -> Result:

@@ -113,10 +113,10 @@ def test_a_lap_of_another_place_realigns_nothing():
 def test_another_floor_in_mid_run_raises_and_clears_nothing():
     drive(lap(0), "map")
     drive(lap(1, [BOX]))
-    other = [
-        replace(f, image=f.image // 3 + shot(f.pose[0, 3] + 9, 0, [OTHER]).image // 3 * 2)
-        for f in lap(2.05)
-    ]
+    other = lap(2.05, [OTHER])
+    for frame in other:
+        wall = frame.depth > 3
+        frame.image[wall] = (frame.image // 3 + shot(frame.pose[0, 3] + 9, 0).image // 3 * 2)[wall]
     results = drive([*lap(2, [BOX]), *other])
     assert (raised(results), stored()[0].state) == ([], State.OPEN)
     assert results[-1].reason is Reason.MAP_MISMATCH

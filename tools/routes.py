@@ -15,7 +15,7 @@ from terdnet_ros.cli.options import print_table, with_settings
 from terdnet_ros.config import Config, ModelConfig
 from terdnet_ros.detection.detector import Detector
 from terdnet_ros.evaluation.laps import lap_engine, read_route, record
-from terdnet_ros.frames import NANOSECONDS, Array, Event, Frame, Result
+from terdnet_ros.frames import NANOSECONDS, Array, Event, Frame
 from terdnet_ros.geometry.poses import offset, pose_matrix
 from terdnet_ros.patrol import Patrol
 from terdnet_ros.runtime.engine import Engine
@@ -29,9 +29,9 @@ app = typer.Typer(add_completion=False)
 @app.command()
 @with_settings(["model"])
 def waypoints(rooms: list[Path], config: ModelConfig) -> None:
-    """Each room has lap1 to map, and later laps with boxes.json. Each lap starts with no events.
+    """Each room has lap1 to map, and later laps that may have boxes.json.
 
-    A box is found if a region of an event's frame, or of a frame that shows one, overlaps it.
+    A box is found if an event's region overlaps it or, from another frame, its place lies on it.
     """
     engine, rows = lap_engine(config), []
     for room in rooms:
@@ -39,13 +39,16 @@ def waypoints(rooms: list[Path], config: ModelConfig) -> None:
         with TemporaryDirectory() as folder:
             record(Path(folder), mapped := read_route(first))
             relit = [replace(f, image=_relit(f.image)) for f in mapped]
-            false_events, found, events = len(_drive(Path(folder), engine, relit)[0]), [], 0
+            false_events, found, events = len(_drive(Path(folder), engine, relit)), [], 0
             for lap in later:
-                own, results = _drive(Path(folder), engine, read_route(lap))
-                boxes = json.loads((lap / "boxes.json").read_text())
+                own, listed = (
+                    _drive(Path(folder), engine, frames := read_route(lap)),
+                    lap / "boxes.json",
+                )
+                boxes = json.loads(listed.read_text()) if listed.exists() else {}
                 events += len(own)
-                for name, result in zip(sorted(boxes, key=float), results, strict=True):
-                    found += [_is_in_an_event(box, result, own) for box in boxes[name]]
+                for name, frame in zip(sorted(boxes, key=float), frames, strict=False):
+                    found += [any(_lies_on(box, frame, e) for e in own) for box in boxes[name]]
         rows.append((room.name, f"{sum(found)} of {len(found)}", events, false_events))
     print_table(("room", "boxes in an event", "events", "events, in other light"), rows)
 
@@ -65,13 +68,13 @@ def poses(config: ModelConfig, seed: int = 300, noisy_laps: int = 20) -> None:
         true = [replace(f, pose=s.true_pose) for f, s in zip(drifting, shots[count:], strict=True)]
         with TemporaryDirectory() as name:
             folder = record(Path(name), frames[:count])
-            wanted, got = (_drive(folder, engine, lap)[0] for lap in (true, drifting))
+            wanted, got = (_drive(folder, engine, lap) for lap in (true, drifting))
             noisy = (
                 replace(f, stamp=f.stamp + day * _DAY, pose=f.pose @ pose_error(rng, 0.1, 1))
                 for day in range(noisy_laps)
                 for f in true
             )
-            repeated = len(_drive(folder, engine, noisy)[0])
+            repeated = len(_drive(folder, engine, noisy))
             metres, degrees = _realigned(folder, engine, true)
         gaps = [
             min((np.linalg.norm(np.subtract(a.position, b.position)) for b in got), default=np.inf)
@@ -92,15 +95,14 @@ def poses(config: ModelConfig, seed: int = 300, noisy_laps: int = 20) -> None:
     )
 
 
-def _drive(
-    folder: Path, engine: Engine, frames: Iterable[Frame]
-) -> tuple[list[Event], list[Result]]:
+def _drive(folder: Path, engine: Engine, frames: Iterable[Frame]) -> list[Event]:
     with TemporaryDirectory() as own:
         config = Config(map_path=folder, events_path=Path(own) / "events", mode="detect")
         with Patrol(config, Detector(config, engine)) as patrol:
-            results = [patrol.process(frame) for frame in frames]
+            for frame in frames:
+                patrol.process(frame)
             patrol.finish()
-            return patrol.events.events(), results
+            return patrol.events.events()
 
 
 def _realigned(folder: Path, engine: Engine, lap: Sequence[Frame]) -> tuple[float, float]:
@@ -122,16 +124,16 @@ def _relit(image: Array) -> Array:
     return (255 * (image / 255) ** 1.2 * slope * (1.1, 0.95, 0.75)).astype(np.uint8)
 
 
-def _is_in_an_event(box: list[int], result: Result, events: Sequence[Event]) -> bool:
-    left, top, right, bottom = box
-    is_shown = result.in_view or any(
-        event.first_seen <= result.stamp <= event.last_seen for event in events
-    )
-    return bool(
-        is_shown
-        and result.change
-        and result.change.mask[max(top, 0) : bottom, max(left, 0) : right].any()
-    )
+def _lies_on(box: list[int], frame: Frame, event: Event) -> bool:
+    low, high, region = np.array(box[:2]), np.array(box[2:]), event.region
+    if event.stamp == frame.stamp:
+        corner = np.array([region.x, region.y])
+        return bool(
+            np.all((corner < high) & (corner + np.array([region.width, region.height]) > low))
+        )
+    assert frame.camera
+    x, y, z = frame.camera.K @ np.linalg.solve(frame.pose, [*event.position, 1])[:3]
+    return bool(z > 0 and np.all(np.abs((x / z, y / z) - (low + high) / 2) < high - low))
 
 
 if __name__ == "__main__":

@@ -154,13 +154,15 @@ class Observation:
             and before.similarity(after) >= TUNING.unchanged_similarity
         )
 
+    @cached_property
+    def changed_share(self) -> float:
+        """Of the compared pixels."""
+        return float(np.count_nonzero(self.mask) / self.mask.size / self.pair.valid.mean())
+
     @property
     def fits(self) -> bool:
         """In poor light, it must do that nothing has changed."""
-        is_quiet = (
-            np.count_nonzero(self.mask)
-            < TUNING.quiet_share * self.mask.size * self.pair.valid.mean()
-        )
+        is_quiet = self.changed_share < TUNING.quiet_share
         return self.is_registered or bool(self.pair.alignment.confirmed and is_quiet)
 
     def detections(self) -> "list[Detection]":

@@ -32,34 +32,6 @@ class News(NamedTuple):
         return cls(tuple(filter(None, raised)), tuple(filter(None, cleared)))
 
 
-class Stills:
-    """Notices a frame or two that no more will follow, as at a waypoint."""
-
-    def __init__(self) -> None:
-        self._held: list[Observation] = []
-        self._frames, self._stamp = 0, 0
-        self._waypoint: int | None = None
-
-    def add(
-        self, stamp: int, observation: Observation | None, waypoint: int | None
-    ) -> list[Observation]:
-        """Call it for each frame. Gives the earlier ones that have turned out to be stills."""
-        if stamp < self._stamp:  # A bag that loops.
-            self.release()
-        has_left = None not in (waypoint, self._waypoint) and waypoint != self._waypoint
-        is_later = stamp - self._stamp >= TUNING.still_gap_s * NANOSECONDS
-        stills = self.release() if has_left or is_later else []
-        self._stamp, self._waypoint, self._frames = stamp, waypoint, self._frames + 1
-        self._held += [observation] if observation else []
-        if self._frames >= TUNING.min_frames:
-            self._held.clear()
-        return stills
-
-    def release(self) -> list[Observation]:
-        stills, self._held, self._frames = self._held, [], 0
-        return stills
-
-
 class Tracker(ABC):
     def __init__(
         self, store: EventStore, keyframes: KeyframeMap, detector: Detector | None, config: Config

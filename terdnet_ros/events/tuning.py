@@ -66,6 +66,10 @@ class TrackingTuning:
     other_moment_s: float = 1.0  # In less, a passer-by of the mapping lap has hardly moved.
     # A still is a frame or two with no other this near in time.
     still_gap_s: float = 1.8
+    # One that fits vouches for this many that do not, unless much of their view has changed.
+    vouched_stills: int = 2
+    vouching_s: float = 300.0
+    vouched_change_share: float = 0.25
 
     # Without poses.
     linking_share: float = 0.4  # Of the smaller of two patches, once one is carried to the other.
