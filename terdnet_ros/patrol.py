@@ -283,7 +283,7 @@ class Patrol:
             result, raised=late.raised + result.raised, cleared=late.cleared + result.cleared
         )
         notices = {Notice.DIRTY_LENS: _DIRTY} if self._lens.is_dirty else {}
-        if self.localiser and (moved := self.localiser.moved_by):
+        if self.localiser and self.localiser.has_moved and (moved := self.localiser.moved_by):
             self._recorder.take_back(self.localiser.unvouched, Notice.MAP_MOVED.value)
             notices[Notice.MAP_MOVED] = (
                 "Known places turn up {:.1f} m and {:.0f}° from their poses. The images correct "

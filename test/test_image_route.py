@@ -98,7 +98,7 @@ def test_a_kitti_folder_pairs_images_and_lines_in_order_of_number(terdnet, tmp_p
     (tmp_path / "k.txt").write_text("50 50 32 24")
     (tmp_path / "own.txt").write_text(kitti(pose(0)))
     command = ["map", "build", tmp_path / "shots", "--intrinsics", tmp_path / "k.txt"]
-    assert "give --poses" in terdnet(*command)[1]
+    assert "has no groundtruth.txt" in terdnet(*command, "--map", tmp_path / "poseless")[1]
     assert "1 poses for 2 images" in terdnet(*command, "--poses", tmp_path / "own.txt")[1]
     (tmp_path / "own.txt").write_text(f"{kitti(pose(0))}\n{kitti(pose(3))}")
     assert terdnet(*command, "--poses", tmp_path / "own.txt")[0] == 0

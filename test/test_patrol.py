@@ -47,7 +47,7 @@ def test_a_camera_that_was_not_heard_of_for_a_while_is_on_a_new_visit():
 def test_auto_records_a_view_of_which_a_keyframe_in_reach_shows_little():
     drive([shot(0, 0)], "auto")
     aside = shot(0.9, 100)
-    turned = replace(aside, pose=aside.pose @ pose(0, 28))
+    turned = replace(aside, pose=aside.pose @ pose(0, 28), image=shot(3, 0).image)
     assert drive([aside], "auto")[0].status is Status.COMPARED
     assert drive([turned], "auto")[0].status is Status.RECORDED
 
@@ -121,7 +121,7 @@ def test_a_map_in_odom_is_not_extended_by_a_later_run(caplog):
 def test_the_keyframes_of_a_fast_drive_reach_each_other_but_stops_do_not(period, found, reopened):
     with Patrol(Config(mode="map")) as patrol:
         for index, x in enumerate((0, 2.4, 4.8, 20, 40)):
-            patrol.process(frame(x, seconds=period * index))
+            patrol.process(replace(frame(x, seconds=period * index), image=noise(index)))
         if reopened:
             patrol.map.reload()
         assert [match.keyframe_id for match in patrol.map.in_reach(pose(1.1), None, 1)] == found

@@ -137,7 +137,7 @@ def bench(
     usual = Case("as set", config, (width, height), frames, sets)
     runs = [measure(c) for c in progress(list(cases(usual, paper_size=paper_size)), "Timing")]
     stock = stock_pair(config) if baseline else None
-    ratios = [stock and stock / run.frame.p50 for run in runs]
+    ratios = [stock and stock / run.frame.mean for run in runs]
     if as_json:
         listed = [asdict(run) | {"times_faster": r} for run, r in zip(runs, ratios, strict=True)]
         setup = {"model": config.model, "size": usual.size, "stock_pair_ms": stock}
@@ -151,7 +151,9 @@ def bench(
         ("ms, p50/p95", *(run.name for run in runs)),
         [
             *((name, *(f"{s.p50:.1f}/{s.p95:.1f}" for s in row)) for name, row in spreads.items()),
+            ("whole frame, mean", *(run.frame.mean for run in runs)),
             ("times faster", *ratios),
+            ("the same, quiet frame", *(stock and stock / run.frame.p50 for run in runs)),
             ("F1, route", *(run.route_f1 for run in runs)),
             *([("F1, pairs", *(run.pairs_f1 for run in runs))] if pairs else []),
             ("start-up, s", *(run.start_up_seconds for run in runs)),

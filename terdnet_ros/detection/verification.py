@@ -25,6 +25,7 @@ class VerificationTuning:
     context: float = 2.5  # A crop's side, in sides of its candidate.
     # The first look sees a small thing only faintly, so its odds count this many times.
     small_odds: float = 8.0
+    lone_odds: float = 1 / 8  # For the strip that only a second keyframe shows, in one look.
     slack_px: int = 2  # It also blurs the thing, and may set it this far aside.
 
 
@@ -55,7 +56,7 @@ def propose(
     scores: Scores,
     rule: Hysteresis,
 ) -> Proposal:
-    faint = _candidates(replace(scores, values=_favoured(scores.values)), rule)
+    faint = _candidates(replace(scores, values=_at_odds(scores.values, TUNING.small_odds)), rule)
     can_crop = engine.spec.input_size is None
     small = [r for r in faint if can_crop and max(r.width, r.height) <= TUNING.small_px]
     crops = _crops(small, image_size(scores.values), TUNING.crop_tokens * engine.stride)[
@@ -103,7 +104,8 @@ def _whole_look(
         filling = warp_onto(live, other.keyframe.working, other.alignment.warp.to_keyframe)
         before, valid = np.where(seen[..., None], filling, before), valid | strip
     second = engine.compare(engine.encode(before, keyframe=True), engine.encode(live))
-    return Scores(np.where(first.valid, np.minimum(first.values, second), second), valid)
+    alone = _at_odds(second, TUNING.lone_odds)
+    return Scores(np.where(first.valid, np.minimum(first.values, second), alone), valid)
 
 
 def _enlarged_look(
@@ -122,7 +124,7 @@ def _enlarged_look(
 
     proposed = np.zeros_like(first)
     for candidate in crop.candidates:
-        proposed[candidate.box] = _favoured(first[candidate.box])
+        proposed[candidate.box] = _at_odds(first[candidate.box], TUNING.small_odds)
     proposed = cv2.dilate(proposed[window.box], np.ones((2 * TUNING.slack_px + 1,) * 2, np.uint8))
     own = scores[top:bottom, left:right]
     proposed, second = (cv2.resize(values, image_size(own)) for values in (proposed, second))
@@ -151,5 +153,5 @@ def _crops(candidates: list[Region], size: tuple[int, int], crop_px: int) -> lis
     return crops
 
 
-def _favoured(scores: Array) -> Array:
-    return TUNING.small_odds * scores / (1 + (TUNING.small_odds - 1) * scores)
+def _at_odds(scores: Array, factor: float) -> Array:
+    return factor * scores / (1 + (factor - 1) * scores)

@@ -24,9 +24,9 @@ def first_lap(frames: int, size: tuple[int, int]) -> Iterator[Frame]:
 
 
 def second_lap(frames: int, size: tuple[int, int]) -> Iterator[tuple[Frame, Array]]:
-    """Each frame, and the true mask of a crate that has appeared."""
+    """Each frame, and the true mask of a crate that shows in a fifth of them."""
     for number in range(frames):
-        yield shot(10_000 + number, (number * _FRAME_STEP, _ASIDE), size, has_crate=True)
+        yield shot(10_000 + number, (number * _FRAME_STEP, _ASIDE), size, has_crate=number % 10 < 2)
 
 
 def shot(

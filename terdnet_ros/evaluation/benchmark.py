@@ -45,10 +45,13 @@ class Spread:
 
     p50: float
     p95: float
+    mean: float
 
     @classmethod
     def from_seconds(cls, seconds: Sequence[float]) -> "Spread":
-        return cls(*np.percentile(1000 * np.array(seconds), [50, 95]).tolist())
+        times = 1000 * np.array(seconds)
+        p50, p95 = np.percentile(times, [50, 95]).tolist()
+        return cls(p50, p95, float(times.mean()))
 
 
 @dataclass(frozen=True)
@@ -114,7 +117,12 @@ def _compile(config: Config) -> str:
 def _drive(case: Case, launched: float) -> Run:
     detector = Detector(case.config)
     if case.at_paper_size:
-        whole = {"working_pixels": MAX_WORKING_SIDE**2, "input_size": None, "resolution": 0}
+        whole = {
+            "working_pixels": MAX_WORKING_SIDE**2,
+            "max_working_pixels": None,
+            "input_size": None,
+            "resolution": 0,
+        }
         detector.engine.spec = detector.engine.spec.model_copy(update=whole)
     laps, counts = [], []
     with Patrol(case.config, detector) as patrol:

@@ -5,15 +5,15 @@ observations. A thing that stands still is found again in them at one of those d
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import softmax
 
-from terdnet_ros.events.observation import Detection, Observation, is_measured
+from terdnet_ros.events.observation import Detection, Observation, classify, is_measured
 from terdnet_ros.events.tuning import TUNING
-from terdnet_ros.frames import NANOSECONDS, Array, Located
+from terdnet_ros.frames import NANOSECONDS, Array, Kind, Located
 
 _DEPTHS = np.geomspace(0.3, 60, 48)
 
@@ -96,6 +96,23 @@ class _Overlap(NamedTuple):
 
 
 def weigh(patch: Detection, earlier: Sequence[Observation]) -> Evidence:
+    """Without depth, a thing that has gone is triangulated between the keyframes, which show it."""
+    evidence, own = _weigh(patch, earlier), patch.observation.from_keyframe
+    if own is None or not (own.labels == patch.label).any() or classify([patch]) is Kind.APPEARED:
+        return evidence
+    originals = {twin: o for o in (*earlier, patch.observation) if (twin := o.from_keyframe)}
+    then = _weigh(Detection(own, patch.label), list(originals)[:-1])
+    if (
+        then.located is not Located.TRIANGULATED
+        or then.weight < TUNING.keyframes_weight * evidence.weight
+    ):
+        return evidence
+    return replace(
+        then, detections=[Detection(originals[o], label) for o, label in then.detections]
+    )
+
+
+def _weigh(patch: Detection, earlier: Sequence[Observation]) -> Evidence:
     observation, inside, solid = patch.observation, patch.inside, patch.is_solid
     area, measured = inside.sum(), solid or is_measured(patch)
     if observation.depth is not None and measured:

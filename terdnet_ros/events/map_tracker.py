@@ -124,7 +124,7 @@ class MapTracker(Tracker):
             return None
         if (
             known
-            and np.mean(latest.observation.at(known.points).label == latest.label)
+            and np.mean(known.seen_in(latest.observation).label == latest.label)
             > TUNING.showing_share
         ):
             self._end(known, State.SUPERSEDED)
@@ -174,7 +174,7 @@ class MapTracker(Tracker):
         """None, unless the observation would have shown the change."""
         if not (observation.is_registered and track.is_familiar(observation.position)):
             return None
-        seen = observation.at(track.points)
+        seen = track.seen_in(observation)
         if seen.visible.mean() < TUNING.unhidden_share:
             return None
         return bool(seen.score[seen.visible].mean() <= TUNING.faint_score)

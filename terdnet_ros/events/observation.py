@@ -155,6 +155,30 @@ class Observation:
         )
 
     @cached_property
+    def from_keyframe(self) -> "Observation | None":
+        """Its detections where the keyframe has them, if only that can tell where a thing stood.
+
+        Without depth, the warp draws what has gone at the depth of its surroundings.
+        """
+        keyframe, grid = self.pair.keyframe, self.pair.alignment.warp.to_live
+        if self.depth is not None or keyframe.view.pose is None:
+            return None
+        labels, scores, valid = (
+            grid.remap(own.astype(np.float32), cv2.INTER_NEAREST) * grid.visible
+            for own in (self.labels, self.scores, self.valid)
+        )
+        return replace(
+            self,
+            frame=replace(self.frame, pose=keyframe.view.pose),
+            pair=replace(self.pair, live=keyframe),
+            labels=labels.astype(int),
+            scores=scores,
+            valid=valid > 0,
+            nearer=np.zeros(labels.shape, np.int8),
+            leanings={},
+        )
+
+    @cached_property
     def changed_share(self) -> float:
         """Of the compared pixels."""
         return float(np.count_nonzero(self.mask) / self.mask.size / self.pair.valid.mean())

@@ -13,6 +13,7 @@ from terdnet_ros.events.association import Evidence
 from terdnet_ros.events.observation import (
     Detection,
     Observation,
+    Seen,
     classify,
     is_measured,
     relative_colour,
@@ -119,9 +120,14 @@ class Track:
         )
         return bool(np.linalg.norm(self.viewpoints - position, axis=1).min() <= limit)
 
+    def seen_in(self, observation: Observation) -> Seen:
+        """By whichever visit shows the thing."""
+        is_gone = self.event.kind is Kind.DISAPPEARED
+        return ((is_gone and observation.from_keyframe) or observation).at(self.points)
+
     def share_flagged_in(self, observation: Observation) -> float:
         """Of those of its points that the observation sees."""
-        seen = observation.at(self.points)
+        seen = self.seen_in(observation)
         flagged = (seen.label > 0) & (seen.on_surface | (self.event.located is not Located.DEPTH))
         return float(flagged.sum() / max(seen.visible.sum(), 1))
 

@@ -55,6 +55,7 @@ class TrackingTuning:
     neutral_iou: float = 0.25  # As good as being out of view.
     measured_depth_slack: float = 0.1  # The share of the best merit that it may lose.
     log_belief_per_merit: float = 14.0
+    keyframes_weight: float = 0.85  # Of the live frames' evidence, at which theirs is preferred.
     triangulated_sigma: float = 0.25  # Of the depth.
 
     # Confirmation.

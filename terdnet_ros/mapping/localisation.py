@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import islice
 
 import numpy as np
 
@@ -35,6 +36,7 @@ class LocalisationTuning:
     near: tuple[float, float] = (0.25, 6.0)  # Metres and degrees.
     baseline_m: float = 0.5  # The best for stereo between two keyframes.
     baseline_limits: tuple[float, float] = (0.1, 25.0)  # The least metres, and the most degrees.
+    resting_s: float = 0.9
     assumed_depth_m: float = 3.0  # For a lone keyframe, which then serves only at its own spot.
 
     shortlist: int = 6  # By appearance.
@@ -43,6 +45,7 @@ class LocalisationTuning:
     lost_after_keyframes: int = 3
     break_s: float = 10.0
     search_again_s: float = 2.0  # After a search in vain, unless the camera has moved.
+    moved_fixes: int = 5
     kept_fixes: int = 2000
 
 
@@ -90,6 +93,7 @@ class Localiser:
         """After the map's poses have changed."""
         self.correction = np.eye(4)  # From the reported poses to the map's.
         self._is_anchored = not len(self._map)
+        self._borne_out: int | None = None  # A stamp.
         self._misfits: set[int] = set()
         self._trial: tuple[Array, set[int]] | None = None  # A correction, and who agrees.
         self._fixes: deque[tuple[Array, Array]] = deque(maxlen=TUNING.kept_fixes)
@@ -106,6 +110,13 @@ class Localiser:
         if not self._fixes or is_within(*self._fixes[-1], *self._config.close_limits):
             return None
         return offset(*self._fixes[-1])
+
+    @property
+    def has_moved(self) -> bool:
+        """Whether that has lasted, and so is the map frame's doing and not one wrong pose."""
+        last = list(islice(reversed(self._fixes), TUNING.moved_fixes))
+        is_off = (not is_within(*fix, *self._config.close_limits) for fix in last)
+        return len(last) == TUNING.moved_fixes and all(is_off)
 
     def note_recorded(self, keyframe_id: int) -> None:
         if not self._is_anchored:
@@ -226,6 +237,8 @@ class Localiser:
             pair.keyframe.view,
             self._map.poses[keyframe_id],
         )
+        if keyframe.inverse_depth is None and self._is_resting(fix):
+            return fix
         inverse_depth, focal = measured_at(keyframe, matches.keyframe), pair.live.view.lens.focal
         landmarks = self._landmarks(keyframe_id) if keyframe.inverse_depth is None else None
         if is_lone := landmarks is None and keyframe.inverse_depth is None:
@@ -240,11 +253,19 @@ class Localiser:
             guess.has_pose
             and found.error_of(reported_motion(own, guess.pose)) * focal < TUNING.explained_px
         ):
+            self._borne_out = guess.stamp
             return replace(fix, is_measured=True)
+        self._borne_out = None
         pose = found.pose(own)
         match = Match(keyframe_id, *offset(own, pose))
         matches_now = [match if m.keyframe_id == keyframe_id else m for m in fix.matches]
         return Fix(replace(guess, pose=pose), matches_now, match, pair, is_measured=True)
+
+    def _is_resting(self, fix: Fix) -> bool:
+        """Stereo is dear, and poses that were just borne out will be right for a moment more."""
+        if self._borne_out is None or not (fix.frame.has_pose and fix.fits and self._is_anchored):
+            return False
+        return 0 < fix.frame.stamp - self._borne_out < TUNING.resting_s * NANOSECONDS
 
     def _triangulate(self, keyframe_id: int) -> Landmarks | None:
         """Against the keyframe of its own drive that makes the best stereo pair with it."""

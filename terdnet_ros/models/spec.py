@@ -20,6 +20,8 @@ _WIDEST = 2048
 Width = Annotated[int, Field(gt=0, le=_WIDEST)]
 
 Side = Annotated[int, Field(ge=32, le=MAX_WORKING_SIDE)]
+Pixels = Annotated[int, Field(ge=64 * 64, le=MAX_WORKING_SIDE**2)]
+_USUAL_AREA = 640 * 480
 
 
 class Architecture(Settings):
@@ -105,7 +107,8 @@ class ModelSpec(Settings):
 
     architecture: AnyArchitecture = Architecture()
     input_size: tuple[Side, Side] | None = None  # Every image is stretched to it, as in the papers.
-    working_pixels: int = Field(1024 * 1024, ge=64 * 64, le=MAX_WORKING_SIDE**2)
+    working_pixels: Pixels = 1024 * 1024
+    max_working_pixels: Pixels | None = None  # Up to which those grow for a larger camera.
     gpu_resolution: Side | None = None  # For a model that was trained at several scales.
     resolution: int = Field(0, exclude=True)  # A run's own choice, which no file keeps.
     pixel_mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
@@ -138,9 +141,10 @@ class ModelSpec(Settings):
         """The (width, height) in whole tokens nearest to the image's shape and the wanted size."""
         if self.input_size:
             return self.input_size
-        scale = self.resolution / max(width, height) or min(
-            math.sqrt(self.working_pixels / (width * height)),
-            MAX_WORKING_SIDE / max(width, height),
-        )
+        area, most = width * height, self.max_working_pixels or self.working_pixels
+        pixels = min(self.working_pixels * max(area / _USUAL_AREA, 1) ** (1 / 3), most)
+        scale = min(math.sqrt(pixels / area), MAX_WORKING_SIDE / max(width, height))
+        if self.resolution:  # Enlarging an image further than usual would add nothing to it.
+            scale = min(self.resolution / max(width, height), max(scale, 1))
         columns, rows = (max(2, round(side * scale / stride)) for side in (width, height))
         return columns * stride, rows * stride

@@ -5,12 +5,13 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from terdnet_ros.config import MAX_WORKING_SIDE, Config, Settings, validated
+from terdnet_ros.config import Config, Settings, validated
 from terdnet_ros.inputs.pairs import FOLDS
 from terdnet_ros.models.catalogue import TANET_PIXELS, spec_named
-from terdnet_ros.models.spec import AnyArchitecture, Architecture, ModelSpec, Side
+from terdnet_ros.models.spec import AnyArchitecture, Architecture, ModelSpec, Pixels, Side
 
-FOR_INFERENCE = {"threshold", "outline", "gpu_resolution"}  # Changing them keeps a checkpoint.
+# Changing them keeps a checkpoint.
+FOR_INFERENCE = {"threshold", "outline", "gpu_resolution", "max_working_pixels"}
 Share = Annotated[float, Field(ge=0.05, le=1)]
 IN_SPEC = {"architecture", "input_size", "working_pixels", *FOR_INFERENCE}
 
@@ -28,7 +29,8 @@ class Recipe(Settings):
 
     architecture: AnyArchitecture = Architecture()
     input_size: tuple[Side, Side] | None = None
-    working_pixels: int = Field(384 * 288, ge=64 * 64, le=MAX_WORKING_SIDE**2)
+    working_pixels: Pixels = 384 * 288
+    max_working_pixels: Pixels | None = None
     gpu_resolution: Side | None = None
     threshold: float = Field(0.5, gt=0, lt=1)
     outline: float = Field(1.0, gt=0, le=1)
