@@ -44,7 +44,7 @@
     feature_cache: 2.0
 
     # A shipped model's name, a weights file, or an ONNX export.
-    model: terdnet-sam-b
+    model: terdnet-dino
     # auto (CUDA if present), cpu, cuda or cuda:N.
     device: auto
     # auto (the fastest for the device), openvino, onnxruntime or torch.

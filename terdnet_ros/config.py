@@ -71,7 +71,7 @@ class Settings(BaseModel):
 
 class ModelConfig(Settings):
     model: str = Field(
-        "terdnet-sam-b", description="A shipped model's name, a weights file, or an ONNX export."
+        "terdnet-dino", description="A shipped model's name, a weights file, or an ONNX export."
     )
     device: str = Field("auto", description="auto (CUDA if present), cpu, cuda or cuda:N.")
     runtime: Literal["auto", "openvino", "onnxruntime", "torch"] = Field(

@@ -76,6 +76,8 @@ class MapEditor:
 
     def ignore(self, zone: Box | Array) -> str:
         """A box of the world, or a bool mask of the image. Open events inside a box end."""
+        if isinstance(zone, Box) and self._store.map_frame == NO_FRAME:
+            raise InputError("This map has no poses, so only a part of the image can be ignored.")
         what = "a box" if isinstance(zone, Box) else "a part of the image"
         with self._store.edit(f"ignore {what}") as edit:
             zone_id = add_zone(self._store, zone, edit)

@@ -180,6 +180,8 @@ class Patrol:
                 self._features = KeyframeFeatures(self.map, engine, config.feature_cache)
                 self.places = PlaceIndex(self.map, engine)
                 self.localiser = Localiser(self.retriever, self._pairer, self.places, config)
+                if not self.uses_poses:
+                    self.places.describe()
             kind = MapTracker if self.uses_poses else ImageTracker
             self.tracker, coverage = (
                 kind(self.events, self.map, self.detector, config),
@@ -298,7 +300,10 @@ class Patrol:
 
     def _record(self, frame: Frame, fix: Fix | None) -> Result:
         stamp, mode = frame.stamp, self.config.mode
-        if fix and isinstance(fix.pair, AlignedPair):
+        known = (
+            fix and isinstance(fix.pair, AlignedPair) and self.map.keyframes[fix.match.keyframe_id]
+        )
+        if fix and known and known.session.appearance == self.config.appearance:
             self._recorder.end_session()
             return Result(stamp, Status.RECORDED, "already covered", fix.match)
         fault = self.monitor.pose_fault(frame) if mode == "auto" else self.monitor.poses.fault

@@ -37,7 +37,7 @@ def test_detect_two_files(terdnet, pairs):
     status, printed = terdnet(
         "detect", pairs / "t0/a b.JPG", pairs / "t1/a b.png", "--out", "m.png"
     )
-    assert (status, "Running terdnet-sam-b on" in printed) == (0, True)
+    assert (status, "Running terdnet-dino on" in printed) == (0, True)
     assert set(np.unique(read("m.png"))) == {0, 255}
     assert f1(read("m.png"), TRUTH) > 80
     assert read("m.valid.png").all()

@@ -90,7 +90,7 @@ def test_a_misspelt_topic_and_model_list_those_that_exist(terdnet):
         status, printed = terdnet(*ROBOT_ONLY, 5, "--image-topic", "/camera/imgae")
     assert status == 1
     assert f"Nothing is arriving on /camera/imgae. Topics of that kind: {RAW}" in printed
-    assert "one of: terdnet-fast, terdnet-sam-b" in printed
+    assert "one of: terdnet-dino, terdnet-fast, terdnet-sam-b" in printed
 
 
 def test_a_camera_that_loses_images_and_a_missing_localiser_get_their_cures(terdnet):

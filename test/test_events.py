@@ -28,6 +28,7 @@ from stage import (
 from terdnet_ros.config import Config
 from terdnet_ros.errors import MapError
 from terdnet_ros.events.observation import cut_at_necks
+from terdnet_ros.events.points import all_points
 from terdnet_ros.events.store import EventStore
 from terdnet_ros.frames import Kind, Located, Reason, State, Status
 from terdnet_ros.mapping.database import pixels_from
@@ -254,10 +255,13 @@ def test_a_map_that_may_not_be_written_still_raises_events(monkeypatch, caplog):
     assert ("events are not kept" in caplog.text, Config().events_file.exists()) == (True, False)
 
 
-def test_an_event_store_in_format_1_opens_whole(tmp_path):
-    path = copy(ROOT / "test" / "fixtures" / "events_format_1.sqlite3", tmp_path)
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_event_store_of_each_format_opens_whole(tmp_path, version):
+    path = copy(ROOT / "test" / "fixtures" / f"events_format_{version}.sqlite3", tmp_path)
     with closing(EventStore(Path(path))) as store:
         (track,), snapshots = store.tracks(), store.snapshots(1)
+        assert [(len(event.uid), event.id) for event in store.changed_since(0)] == [(36, 1)]
+        assert len(all_points(store)) == version - 1
     assert (track.event.kind, track.event.state) == (Kind.APPEARED, State.OPEN)
     assert math.dist(track.event.position, BOX.centre) < 0.05
     assert np.abs(track.points - BOX.centre).max() < 0.3

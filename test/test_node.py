@@ -63,7 +63,8 @@ def test_two_laps_with_default_settings_give_the_masks_of_a_replay(terdnet, tmp_
     replayed = {int(path.stem): read_rgb(path) for path in (tmp_path / "masks").iterdir()}
     assert len(replayed) == 8
     assert any(mask.any() for mask in replayed.values())
-    np.testing.assert_equal({stamp: live[stamp] for stamp in replayed}, replayed)
+    # The node starts its second lap with a correction of the poses, and the replay without.
+    assert np.mean([live[stamp] != mask for stamp, mask in replayed.items()]) < 0.002
 
 
 def test_a_map_survives_a_kill_and_every_output_belongs_to_its_image():

@@ -173,10 +173,10 @@ def test_a_lifecycle_manager_runs_the_node_and_a_wrong_request_does_no_harm():
         asked = Transition(id=getattr(Transition, f"TRANSITION_{transition}"))
         return rig.call(f"{NODE}/change_state", ChangeState, transition=asked).success
 
-    with running(node_command(autostart=False, mode="detect", model="absent")) as rig:
+    with running(node_command(autostart=False, mode="detect")) as rig:
         assert rig.call(f"{NODE}/get_state", GetState).current_state.label == "unconfigured"
         assert (change("ACTIVATE"), change("CONFIGURE")) == (False, False)
-        rig.wait(lambda: "absent" in rig.diagnostics().message)
+        rig.wait(lambda: "no map" in rig.diagnostics().message)
         assert set_parameter(rig, "mode", "map").successful
         assert change("CONFIGURE")
         connect(rig)

@@ -95,3 +95,12 @@ def test_a_damaged_keyframe_is_named_and_the_others_load(tmp_path):
         with pytest.raises(MapError, match=f"keyframe {damaged}"):
             store.load(damaged)
         assert store.load(whole).pose[0, 3] == 1
+
+
+def test_a_stored_map_that_was_realigned_opens_in_its_new_frame():
+    with (
+        reader(ROOT / "test/fixtures/map_format_3") as old,
+        reader(ROOT / "test/fixtures/map_format_4") as new,
+    ):
+        x, y, _ = old.poses()[1][0, :3, 3]
+        np.testing.assert_allclose(new.poses()[1][0, :2, 3], (1 - y, 2 + x))

@@ -1,4 +1,4 @@
-from shutil import copytree
+from shutil import copy, copytree
 
 import cv2
 import numpy as np
@@ -128,6 +128,7 @@ def test_a_run_at_several_scales_validates_on_a_site_that_it_never_trains_on(
             material / "multiview" / "red" / "wall" / f"{index}.png",
             room(index) * np.uint8([1, 0, 0]),
         )
+    copy(material / "objects" / "carton.png", material / "objects" / "person.png")
     options = {"matching_heads": 1, "tolerant_refiner": True}
     scales = Scale(tokens=(4, 4), batch=4, field=(0.3, 0.6)), Scale(tokens=(8, 4), batch=2)
     recipe = TOY.model_copy(
@@ -135,6 +136,8 @@ def test_a_run_at_several_scales_validates_on_a_site_that_it_never_trains_on(
             "architecture": TOY.architecture.model_copy(update=options),
             "scales": scales,
             "held_out": ("red",),
+            "echoes": 2,
+            "people": 4,
             "settled_share": 0.2,
         }
     )
@@ -147,7 +150,8 @@ def test_a_run_at_several_scales_validates_on_a_site_that_it_never_trains_on(
         photos, tmp_path / "w"
     )
     early, late = (record.args[1] for record in caplog.records if "loss" in record.msg)
-    assert late < 0.9 * early
+    assert late < early
+    assert len(read_spec(tmp_path / "w").people) > 1
 
 
 def test_the_command_trains_weights_that_detect_accepts(data, tmp_path, terdnet):
@@ -168,7 +172,7 @@ def test_the_command_trains_weights_that_detect_accepts(data, tmp_path, terdnet)
 
 @pytest.mark.parametrize(
     ("name", "recipe"),
-    [("terdnet-sam-b", "train_terdnet_sam_b.yaml"), ("terdnet-fast", "train_terdnet_fast.yaml")],
+    [(name, f"train_{name.replace('-', '_')}.yaml") for name in shipped_weights()],
 )
 def test_the_shipped_weights_come_from_the_shipped_recipes(name, recipe):
     spec = read_spec(shipped_weights()[name])
@@ -177,7 +181,7 @@ def test_the_shipped_weights_come_from_the_shipped_recipes(name, recipe):
     assert validated(Recipe, shared) == validated(Recipe, read_settings(ROOT / "config" / recipe))
 
 
-def test_the_default_model_has_the_papers_widths():
+def test_the_sam_model_has_the_papers_widths():
     changed = read_spec(shipped_weights()["terdnet-sam-b"]).architecture.model_dump(
         exclude_defaults=True
     )

@@ -135,7 +135,11 @@ def test_the_list_has_the_papers_sizes(terdnet):
     listed = {entry["name"]: entry for entry in json.loads(terdnet("models", "--json")[1])}
     assert round(listed["drtanet"]["parameters"] / 1e6, 2) == 33.39
     assert round(listed["terdnet-paper"]["trained_parameters"] / 1e6, 2) == 12.30
-    assert {name for name in listed if listed[name]["weights"]} == {"terdnet-sam-b", "terdnet-fast"}
+    assert {name for name in listed if listed[name]["weights"]} == {
+        "terdnet-dino",
+        "terdnet-sam-b",
+        "terdnet-fast",
+    }
     assert all(0 < e["operations_a_frame"] < e["operations"] for e in listed.values())
 
 

@@ -29,7 +29,16 @@ from terdnet_ros.runtime.engine import Engine
 from terdnet_ros.simulation.plan import RoutePlan
 from terdnet_ros.simulation.route import Route, Shot
 
-_PLAN = {"step": 0.25, "offset": 0.2, "turn": 5, "passers_by": 2}
+_PLAN = {
+    "step": 0.25,
+    "offset": 0.2,
+    "turn": 5,
+    "passers_by": 2,
+    "stops": 5,
+    "depth_noise": 1,
+    "pitch": 10,
+    "roll": 3,
+}
 _CHANGES = {"changed": {}, "unchanged": {"added": 0, "removed": 0, "moved": 0}}
 _DEPTH_TOPICS = {"with depth": "", "without": "none"}
 
@@ -50,10 +59,12 @@ def sites(
     routes: int = 10,
     lighting: str = "evening",
     every: int = 1,
+    other_sites: bool = False,
 ) -> None:
     """Scores events over simulated routes, changed and unchanged, with depth and without.
 
     The rendered bags are kept in WORK. --every 2 compares only every second frame.
+    --other-sites also drives each lap on the map of the site before it.
     """
     engine = lap_engine(ModelConfig(model=model))
     scores: dict[tuple[str, str], list[Scores]] = {
@@ -73,7 +84,7 @@ def sites(
         for name, topic in _DEPTH_TOPICS.items():
             config = Config(depth_topic=topic)
             scores[name, kind].append(_score(bag, bag, config, engine, every))
-            if kind == "changed" and seed > first_seed:
+            if other_sites and kind == "changed" and seed > first_seed:
                 other = work / f"{kind}_{lighting}_{seed - 1}"
                 events = _score(other, bag, config, engine, every).announced
                 astray[name].append(events.true_events + events.false_events)
@@ -84,7 +95,8 @@ def sites(
         ("", "found", "true events", "false", "false, unchanged", "error, m", "when announced"),
         rows,
     )
-    print(f"Events of each lap on the map of another site: {astray}")
+    if other_sites:
+        print(f"Events of each lap on the map of another site: {astray}")
 
 
 def _split_of(bag: Path) -> float:

@@ -1,6 +1,6 @@
 """Measures the detector on pairs that are made from real, unchanged views."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import pairwise, product
 from pathlib import Path
@@ -11,7 +11,7 @@ import typer
 from numpy.random import Generator
 
 from terdnet_ros.cli.options import print_table, progress, with_settings
-from terdnet_ros.config import ModelConfig
+from terdnet_ros.config import ModelConfig, read_settings, validated
 from terdnet_ros.detection.detector import Detector
 from terdnet_ros.detection.postprocess import Hysteresis
 from terdnet_ros.errors import NotAlignedError, UnusableImageError
@@ -19,13 +19,17 @@ from terdnet_ros.evaluation.laps import lap_engine
 from terdnet_ros.evaluation.metrics import Counts, score
 from terdnet_ros.frames import Array, Change, image_size, resized
 from terdnet_ros.images import find_images, read_rgb
-from terdnet_ros.simulation.fields import blend, log_uniform
-from terdnet_ros.training.material import pick, read_cutout
+from terdnet_ros.simulation.fields import blend
+from terdnet_ros.training.material import Material, pick, read_cutout
+from terdnet_ros.training.places import IGNORE
+from terdnet_ros.training.recipe import Recipe
+from terdnet_ros.training.scenes import make_scene
 
 _SETTINGS = ["model", "device", "resolution"]
 _ROWS, _SIDES = 1080, (32, 32, 20, 20)
 _FOUND = 0.5  # Of an object's pixels.
-_THRESHOLDS, _OUTLINES = (0.6, 0.8, 0.9, 0.95, 0.98), (0.3, 0.5, 0.7)
+_THRESHOLDS, _OUTLINES = (0.6, 0.7, 0.8, 0.9, 0.95), (0.2, 0.3, 0.5)
+_SCENE = (448, 336)
 app = typer.Typer(add_completion=False)
 
 
@@ -62,44 +66,33 @@ def unrelated(photos: Path, config: ModelConfig, count: int = 48, seed: int = 1)
 
 @app.command()
 @with_settings(_SETTINGS)
-def cuts(sites: list[Path], objects: Path, config: ModelConfig, seed: int = 0) -> None:
-    """Scores each threshold and outline on places that were held out from training.
+def cuts(data: Path, recipe: Path, config: ModelConfig, scenes: int = 40) -> None:
+    """Scores each threshold and outline on scenes of the sites that a recipe holds out of DATA.
 
-    Each folder of a site is one place. Its views are compared as they are, and with cut-outs.
+    They have their real parallax, and every made-up kind of change.
     """
-    detector, rng = Detector(config, lap_engine(config)), np.random.default_rng(seed)
-    cutouts = find_images(objects, "**/*")
-    rules = [
-        Hysteresis(*own, config.min_region)
-        for own in product(_THRESHOLDS, _OUTLINES)
-        if own[0] > own[1]
-    ]
-    counts: dict[tuple[Hysteresis, bool], list[Counts]] = {
-        key: [] for key in product(rules, (False, True))
+    detector, rng = Detector(config, lap_engine(config)), np.random.default_rng(0)
+    material = Material(data, validated(Recipe, read_settings(recipe)))
+    pairs = [own for own in product(_THRESHOLDS, _OUTLINES) if own[0] > own[1]]
+    counts: dict[Hysteresis, list[Counts]] = {
+        Hysteresis(*own, config.min_region): [] for own in pairs
     }
-    for before, after in progress(list(_views_of_one_place(sites)), "Comparing"):
-        for has_objects in (False, True):
-            sides = [
-                round(len(after) * log_uniform(rng, 0.04, 0.4)) for _ in range(3 * has_objects)
-            ]
-            truths = [paste(rng, after, cutouts, side) for side in sides]
-            truth = np.any([np.zeros(after.shape[:2]), *truths], axis=0)
-            for detector.hysteresis in rules:
-                change = _compare(detector, before, after)
-                own = Counts.from_masks(change.mask, change.valid, truth)
-                counts[detector.hysteresis, has_objects].append(own)
-    print_table(
-        ("threshold", "outline", "F1", "unchanged flagged, %"),
-        [
-            (
-                f"{r.threshold}",
-                f"{r.outline}",
-                score(counts[r, True]).f1,
-                f"{score(counts[r, False]).flagged:.2f}",
-            )
-            for r in rules
-        ],
-    )
+    for _ in progress(range(scenes), "Comparing"):
+        scene = make_scene(rng, material.place(rng, validation=True), _SCENE, material.props)
+        label = scene.label(0, 1)
+        for detector.hysteresis, own in counts.items():
+            change = _compare(detector, *scene.images[:2])
+            own.append(Counts.from_masks(change.mask, change.valid, label == 1, label == IGNORE))
+    rows = [
+        (
+            f"{rule.threshold}",
+            f"{rule.outline}",
+            score(own).f1,
+            f"{100 * np.mean([c.false_alarms / c.total for c in own]):.2f}",
+        )
+        for rule, own in counts.items()
+    ]
+    print_table(("threshold", "outline", "F1", "falsely flagged, %"), rows)
 
 
 def paste(rng: Generator, image: Array, cutouts: Sequence[Path], side: int) -> Array:
@@ -112,13 +105,6 @@ def paste(rng: Generator, image: Array, cutouts: Sequence[Path], side: int) -> A
     image[window] = blend(image[window].astype(np.float32), cutout[..., :3], cutout[..., 3:] / 255)
     truth[window] = cutout[..., 3] > cutout[..., 3].max() / 2
     return truth
-
-
-def _views_of_one_place(sites: Sequence[Path]) -> Iterator[tuple[Array, Array]]:
-    for place in sorted(place for site in sites for place in site.glob("*/")):
-        paths = find_images(place)
-        for earlier, later in ((0, 1), (-1, -min(3, len(paths)))):
-            yield read_rgb(paths[earlier]), read_rgb(paths[later])
 
 
 def _enlarged(image: Array) -> Array:

@@ -134,8 +134,6 @@ def realign(
 
 
 def _steps(route: Patrol, recording: Recording) -> Iterator[Step]:
-    if route.localiser and not route.uses_poses:
-        route.places.describe()
     for frame in progress(recording.frames, "Replaying", recording.count):
         began = time.perf_counter()
         result = route.process(frame) if isinstance(frame, Frame) else frame

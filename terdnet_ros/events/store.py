@@ -40,6 +40,7 @@ def _migrate(db: Database, _: str) -> None:
     for (event_id,) in db.rows("SELECT id FROM events"):
         uid = _uid(*db.rows("SELECT id, facts, after FROM events WHERE id = ?", event_id)[0])
         db.write("UPDATE events SET uid = ?, revision = id WHERE id = ?", uid, event_id)
+    db.write("CREATE UNIQUE INDEX revisions ON events (revision)")
 
 
 def _uid(*parts: object) -> str:
@@ -54,7 +55,7 @@ _FORMAT = Format(
     {
         "events": "(id INTEGER PRIMARY KEY AUTOINCREMENT, state TEXT NOT NULL,"
         " facts TEXT NOT NULL, before BLOB NOT NULL, after BLOB NOT NULL,"
-        " geometry TEXT NOT NULL, uid TEXT NOT NULL, revision INTEGER NOT NULL)",
+        " geometry TEXT NOT NULL, uid TEXT NOT NULL, revision INTEGER NOT NULL UNIQUE)",
         "snapshots": "(event INTEGER NOT NULL, keyframe INTEGER NOT NULL, stamp INTEGER NOT NULL,"
         " pose BLOB NOT NULL, camera TEXT, image BLOB NOT NULL, depth BLOB,"
         " before BLOB NOT NULL, mask BLOB NOT NULL, UNIQUE (event, pose))",
@@ -115,7 +116,9 @@ class EventStore:
 
     def changed_since(self, revision: int) -> list[Event]:
         """In the order of their last changes, whichever process made them."""
-        tracks = self._select("revision > ?", min(revision, self.revision))
+        if revision >= self.revision:
+            return []
+        tracks = self._select("id IN (SELECT id FROM events WHERE revision > ?)", revision)
         return sorted((track.event for track in tracks), key=lambda event: event.revision)
 
     def announce_open(self) -> None:

@@ -69,7 +69,11 @@ class Fix:
 
     @property
     def fits(self) -> bool:
-        return self.similarity >= TUNING.good_similarity
+        """By the part that both views show."""
+        if isinstance(self.pair, Result):
+            return False
+        overlap = max(float(self.pair.alignment.warp.to_live.visible.mean()), 0.5)
+        return self.similarity >= TUNING.good_similarity * math.sqrt(overlap)
 
 
 class Localiser:

@@ -25,7 +25,7 @@ class PlaceTuning:
     # A keyframe inherits this share of what it or a neighbour scored for the frame before.
     memory: float = 0.6
     neighbours: int = 4  # On each side.
-    described_at_once: int = 300  # Keyframes. It bounds the time of one frame.
+    described_at_once: int = 48  # Keyframes. It bounds the time of one frame.
 
 
 TUNING = PlaceTuning()
@@ -43,6 +43,7 @@ class PlaceIndex:
         self._mean: Array = self._descriptors.sum(axis=0)
         self._lengths: Array = np.empty(0)
         self._belief: Array = np.empty(0, np.float32)
+        self._unwritten = 0
         self._last_id: int | None = None  # Up to which all are described. None: nothing is read.
 
     def search(self, image: Array, count: int, passed_over: Collection[int] = ()) -> list[int]:
@@ -74,7 +75,7 @@ class PlaceIndex:
             self._ids, self._checksums, self._descriptors = (part[same] for part in kept)
         missing = sorted(checksums.keys() - set(self._ids.tolist()))
         self._last_id = max(checksums, default=0) if len(missing[:most]) == len(missing) else -1
-        if len(missing) > TUNING.described_at_once:
+        if len(missing[:most]) > TUNING.described_at_once:
             _LOG.info("Describing %d keyframes, to know their places by sight.", len(missing))
         new = np.zeros((len(missing[:most]), TUNING.dimensions), np.float32)
         for row, keyframe_id in enumerate(missing[:most]):
@@ -88,7 +89,9 @@ class PlaceIndex:
         squares = np.einsum("ij,ij->i", self._descriptors, self._descriptors)
         squares += self._mean @ self._mean - 2 * self._descriptors @ self._mean
         self._lengths = np.sqrt(squares.clip(1e-6))
-        if len(new) > len(self._ids) / 100:  # The whole file is written anew.
+        self._unwritten += len(new)
+        if self._unwritten > len(self._ids) / 100:  # The whole file is written anew.
+            self._unwritten = 0
             write_arrays(path, [self._ids, self._checksums, self._descriptors])
             mark_used(path, _KEPT_FILES)
 

@@ -122,7 +122,7 @@ def resnet_stages(name: str, weights: Path | None, *, pretrained: bool, **option
 
 
 def _from_timm(name: str, weights: Path | None, pretrained: bool, **options: Any) -> Any:
-    import timm  # Slow to import, and the default model does not need it.
+    import timm  # Slow to import, and SAM does not need it.
 
     model = SOURCES[name].repository.removeprefix("timm/")
     if not pretrained:

@@ -72,10 +72,8 @@ def _pasted(
             f"`people` needs cut-outs named person* in {material.root / 'objects'}, and others."
         )
     for _ in range(count):
-        image, covers = (
-            resized(material.photo(rng), size) / np.float32(255),
-            np.zeros((2, *size[::-1]), np.float32),
-        )
+        image: Array = resized(material.photo(rng), size) / np.float32(255)
+        covers = np.zeros((2, *size[::-1]), np.float32)
         for is_person in rng.random(7) < 0.3:
             side = size[1] * log_uniform(rng, 0.15, 0.9 if is_person else 0.6)
             sprite = sprites.cutout(
@@ -90,7 +88,7 @@ def _pasted(
         image = cv2.GaussianBlur(image, (0, 0), log_uniform(rng, 0.3, 1.5)) * log_uniform(
             rng, 0.4, 1.2
         )
-        yield np.uint8(255 * image.clip(0, 1)), covers[0], covers[1]  # type: ignore[misc]
+        yield (255 * image.clip(0, 1)).astype(np.uint8), covers[0], covers[1]
 
 
 def _rendered(rng: Generator, size: tuple[int, int], count: int) -> Iterator[Picture]:
