@@ -95,6 +95,8 @@ def align(keyframe: View, live: View, method: AlignmentMethod = "parallax") -> A
             return replace(swept, parallax=parallax, matches=matches)
     if not confirmed and (keyframe.pose is not None or plane.similarity < TUNING.chance_similarity):
         plane = search.expected
+    if plane is search.still and confirmed:  # Matches off it are then on moving things.
+        parallax = 0
     warp = plane_warp(keyframe, live, plane.motion)
     return Alignment(warp, plane.motion, plane.similarity, confirmed, parallax, matches)
 

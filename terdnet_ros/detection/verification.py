@@ -59,9 +59,10 @@ def propose(
     faint = _candidates(replace(scores, values=_at_odds(scores.values, TUNING.small_odds)), rule)
     can_crop = engine.spec.input_size is None
     small = [r for r in faint if can_crop and max(r.width, r.height) <= TUNING.small_px]
-    crops = _crops(small, image_size(scores.values), TUNING.crop_tokens * engine.stride)[
-        : TUNING.max_crops
-    ]
+    # Beyond the camera's own resolution, a crop would only be blurred.
+    enlargement = np.clip(len(pair.live.image) / len(scores.values), 1, TUNING.enlargement)
+    least = TUNING.crop_tokens * engine.stride / enlargement
+    crops = _crops(small, image_size(scores.values), least)[: TUNING.max_crops]
     served = [candidate for crop in crops for candidate in crop.candidates]
     clear = _candidates(scores, rule) if faint else []
     needs_whole_look = any(not any(own.holds(region) for own in served) for region in clear)
@@ -137,7 +138,7 @@ def _candidates(scores: Scores, rule: Hysteresis) -> list[Region]:
     return sorted(regions, key=lambda region: -scores.values[region.box].max())
 
 
-def _crops(candidates: list[Region], size: tuple[int, int], crop_px: int) -> list[Crop]:
+def _crops(candidates: list[Region], size: tuple[int, int], least_px: float) -> list[Crop]:
     crops: list[Crop] = []
     for own in candidates:
         if shared := next(
@@ -145,7 +146,7 @@ def _crops(candidates: list[Region], size: tuple[int, int], crop_px: int) -> lis
         ):
             shared.candidates.append(own)
             continue
-        wanted = max(crop_px / TUNING.enlargement, TUNING.context * max(own.width, own.height))
+        wanted = max(least_px, TUNING.context * max(own.width, own.height))
         side = min(round(wanted), *size)
         centre = np.array([own.x + own.width // 2, own.y + own.height // 2])
         x, y = (centre - side // 2).clip(0, np.subtract(size, side)).tolist()
