@@ -136,7 +136,16 @@ class MapTracker(Tracker):
                 return self.tracks[event_id]
         mismatches = {track: track.mismatch(shape, evidence) for track in self._placed}
         best = min(mismatches, key=mismatches.__getitem__, default=None)
-        return best if best and mismatches[best] < 1 else None
+        if best and mismatches[best] < 1:
+            return best
+        # A range from a few frames may be far off, but the pixels are sure.
+        observation, label = evidence.detections[-1]
+        for track in (
+            self._near(observation.position) if evidence.located is not Located.DEPTH else ()
+        ):
+            if np.mean(track.seen_in(observation).label == label) > TUNING.showing_share:
+                return track
+        return None
 
     def _is_denied(self, evidence: Evidence) -> bool:
         witness = self._witness

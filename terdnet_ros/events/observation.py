@@ -272,10 +272,9 @@ def _nearer_surface(
     if now is None or then is None:
         return now or then, np.zeros(shape, np.int8)
     depth, gap = np.minimum(now.metres, then.metres), then.metres - now.metres
-    is_new, is_gone = gap > depth_tolerance(depth), -gap > depth_tolerance(depth)
-    is_new, is_gone = is_new & now.measured, is_gone & then.measured
-    measured = (now.measured & then.measured) | is_new | is_gone
-    return _Surface(depth, measured), is_new.astype(np.int8) - is_gone
+    measured = now.measured & then.measured
+    differs = measured & (np.abs(gap) > depth_tolerance(depth))
+    return _Surface(depth, measured), np.sign(gap).astype(np.int8) * differs
 
 
 def _with_small_regions(labels: Array, scores: Array, valid: Array, change: Change) -> Array:
