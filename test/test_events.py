@@ -42,7 +42,7 @@ def stored(*states):
 
 
 def walker(index):
-    return [Card(1.8 - 0.3 * index, 3.0, 0.85, 0.45, (30, 30, 230), height=1.7)]
+    return [Card(1.8 - 0.3 * index, 3.0, 0.85, 0.45, PERSON.colour, height=1.7)]
 
 
 @with_and_without_depth

@@ -243,7 +243,7 @@ def test_frame_ids_may_have_a_leading_slash(way):
 
 
 def test_the_same_spot_facing_the_other_way_is_no_match(way):
-    assert statuses(way.feed([step(where=pose(yaw=180))])) == ["no keyframe"]
+    assert statuses(way.feed([step(room(20)[::-1], where=pose(yaw=180))])) == ["no keyframe"]
 
 
 def test_a_map_of_a_site_that_looks_alike_is_said_and_raises_no_event(way, tmp_path):
@@ -253,7 +253,7 @@ def test_a_map_of_a_site_that_looks_alike_is_said_and_raises_no_event(way, tmp_p
     now = next(_clock)
     steps = [step(room(20 + i)[::-1], seconds=now + i, where=pose(0.5 * i + 0.2)) for i in range(8)]
     outcomes = way.feed(steps, map_path=tmp_path)
-    assert all("another site" in outcome.detail for outcome in outcomes[3:])
+    assert all("another site" in outcome.detail for outcome in outcomes[3:]), [o[:2] for o in outcomes]
     assert not any(outcome.events for outcome in outcomes)
 
 

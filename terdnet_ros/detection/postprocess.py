@@ -20,6 +20,8 @@ def is_same(a: Array, b: Array) -> Array:
     Attention spreads an object into the features of the whole image. On a background that is
     otherwise identical, the decoder takes that for change.
     """
+    if any(np.array_equal(own[::8, ::8, 0], own[::8, ::8, 2]) for own in (a, b)):  # A grey camera.
+        a, b = (cv2.merge([cv2.cvtColor(own, cv2.COLOR_RGB2GRAY)] * 3) for own in (a, b))
     red, green, blue = cv2.split(cv2.absdiff(cv2.blur(a, (3, 3)), cv2.blur(b, (3, 3))))
     return cv2.dilate(np.maximum(np.maximum(red, green), blue), _REACH) <= _NOISE_LEVELS
 
