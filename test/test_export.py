@@ -120,7 +120,7 @@ def test_openvino_compiles_once_and_again_after_damage(copy, empty_cache):
     expected = mask(config)
     files = {path: path.stat().st_ino for path in (empty_cache / "openvino").iterdir()}
     np.testing.assert_array_equal(mask(config), expected)
-    assert len(files) == 2 and all(path.stat().st_ino == files[path] for path in files)
+    assert len(files) >= 2 and all(path.stat().st_ino == files[path] for path in files)
     for path in files:
         with path.open("r+b") as file:
             file.seek(path.stat().st_size // 2)

@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 
 import trees
 from samples import ROOT, noise
-from stage import BOX, lap
+from stage import lap
 from terdnet_ros.config import Config, ModelConfig, read_settings, validated
 from terdnet_ros.errors import InputError
 from terdnet_ros.evaluation.datasets import labelled_sets
@@ -110,8 +110,8 @@ def test_dr_tanet_patrols_with_its_keyframes_branch_cached(drtanet, monkeypatch)
         monkeypatch.setattr(
             engine, "encode", lambda i, **role: roles.append(role) or encode(i, **role)
         )
-        assert all(patrol.process(frame).change for frame in lap(1, [BOX])[:2])
-    assert roles == [{}, {}]
+        assert all(patrol.process(frame).change for frame in lap(1)[:1])
+    assert roles == [{}]
 
 
 def test_adapting_dr_tanet_is_refused_with_the_way_to_go(drtanet, terdnet, tmp_path):

@@ -267,7 +267,11 @@ class Localiser:
 
     def _is_resting(self, fix: Fix) -> bool:
         """Stereo is dear, and poses that were just borne out will be right for a moment more."""
-        if self._borne_out is None or self.moved_by or not (fix.frame.has_pose and fix.fits and self._is_anchored):
+        if (
+            self._borne_out is None
+            or self.moved_by
+            or not (fix.frame.has_pose and fix.fits and self._is_anchored)
+        ):
             return False
         return 0 < fix.frame.stamp - self._borne_out < TUNING.resting_s * NANOSECONDS
 
