@@ -11,6 +11,7 @@ import numpy as np
 
 from terdnet_ros.config import Config, MapConfig
 from terdnet_ros.errors import InputError, MapError
+from terdnet_ros.events.image_tracker import anchors_of
 from terdnet_ros.events.store import EventStore, Snapshot
 from terdnet_ros.events.track import Track
 from terdnet_ros.frames import (
@@ -247,12 +248,11 @@ def _is_one_view(a: Keyframe, b: Keyframe) -> bool:
 
 def _pixels_of(track: Track, accepted: Sequence[Box], snapshot: Snapshot) -> Array:
     """Those of the accepted changes. Without poses, the regions on and around its anchors."""
-    frame = snapshot.frame
-    view = View.from_frame(frame)
     if accepted:
-        return np.any([box.seen_in(view, frame.pose) for box in accepted], axis=0)
+        view = View.from_frame(snapshot.frame)
+        return np.any([box.seen_in(view, snapshot.frame.pose) for box in accepted], axis=0)
     labels: Array = cv2.connectedComponents(snapshot.mask)[1]
-    anchors = track.points[track.points[:, 0] == snapshot.keyframe_id, 1:].clip(0, 0.999)
+    anchors = anchors_of(track, snapshot.keyframe_id).clip(0, 0.999)
     x, y = (anchors * image_size(labels)).astype(int).T
     return np.isin(labels, labels[y, x]) & (labels > 0)
 

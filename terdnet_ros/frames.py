@@ -289,9 +289,13 @@ class Event:
     revision: int = 0  # Counts the changes to all events of its store.
 
     def summary(self) -> dict[str, Any]:
-        """Values for JSON, without the crops."""
-        values = asdict(self).items()
-        return {name: or_null(value) for name, value in values if not isinstance(value, bytes)}
+        return json_fields(self)
+
+
+def json_fields(record: Any) -> dict[str, Any]:
+    """A dataclass's values for JSON, without the crops."""
+    values = asdict(record).items()
+    return {name: or_null(value) for name, value in values if not isinstance(value, bytes)}
 
 
 def or_null(value: Any) -> Any:

@@ -75,13 +75,10 @@ class Monitor:
         """Adds it to the coverage, and gives it its notices."""
         self.verdict = Verdict.RECORDED if result.status is Status.RECORDED else Verdict.NOT_SEEN
         if result.match and result.status is not Status.RECORDED:
-            obstacle = (
-                result.reason.value
-                if result.reason
-                else self._obstacle(observation)
-                if observation
-                else result.status.value
-            )
+            if result.reason:
+                obstacle = result.reason.value
+            else:
+                obstacle = self._obstacle(observation) if observation else result.status.value
             is_normal = observation is not None and not (observation.detections() or result.in_view)
             self.coverage.add(result.match.keyframe_id, result.stamp, obstacle, is_normal=is_normal)
             if observation and not (is_normal and obstacle) and not result.reason:
@@ -128,15 +125,12 @@ class MapConsistency:
 
     def add(self, keyframe_id: int, stamp: int, *, fits: bool) -> None:
         if abs(stamp - self._last_stamp) > LOCALISATION.break_s * NANOSECONDS:
-            self._fits = {
-                i: own for i, own in self._fits.items() if not own
-            }  # It may be elsewhere.
+            # It may be elsewhere.
+            self._fits = {i: own for i, own in self._fits.items() if not own}
         if keyframe_id not in self._fits:
             self._last_arrival = stamp
-        self._fits[keyframe_id], self._last_stamp = (
-            self._fits.pop(keyframe_id, False) or fits,
-            stamp,
-        )
+        self._fits[keyframe_id] = self._fits.pop(keyframe_id, False) or fits
+        self._last_stamp = stamp
         if len(self._fits) > TUNING.judged_keyframes:
             del self._fits[next(iter(self._fits))]
         seconds = (stamp - self._last_arrival) / NANOSECONDS

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from terdnet_ros.cli.options import AsJson, with_settings
+from terdnet_ros.cli.options import STORE_PATHS, AsJson, with_settings
 from terdnet_ros.config import Config
 from terdnet_ros.editing import MapEditor, open_editor
 from terdnet_ros.errors import InputError
@@ -23,17 +23,16 @@ BoxOption = Annotated[
     tuple[float, float, float, float, float, float] | None,
     typer.Option(metavar="X Y Z SIZE_X SIZE_Y SIZE_Z", help="A box of the map frame."),
 ]
-_PATHS = ["map_path", "events_path"]
 
 
-@with_settings(_PATHS)
+@with_settings(STORE_PATHS)
 def info(config: Config, run: Run = None, as_json: AsJson = False) -> None:
     """Describe a map, with its zones, edits and open events."""
     with _editor(config, run) as editor:
         print(json.dumps(editor.summary(), indent=2) if as_json else editor.describe())
 
 
-@with_settings(_PATHS)
+@with_settings(STORE_PATHS)
 def accept(
     events: Annotated[list[int], typer.Argument(help="The ids of open events.")],
     config: Config,
@@ -45,7 +44,7 @@ def accept(
             print(editor.accept(event_id))
 
 
-@with_settings(_PATHS)
+@with_settings(STORE_PATHS)
 def ignore(
     config: Config,
     rectangle: Annotated[

@@ -17,6 +17,7 @@ from terdnet_ros.errors import InputError
 from terdnet_ros.inputs.pairs import FOLDS, Polarity
 
 _PRINTABLE = (str, float, int, Path, tuple)
+STORE_PATHS = ["map_path", "events_path"]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
 Folder = Annotated[Path, typer.Argument(exists=True, file_okay=False)]
 Fold = Annotated[int | None, typer.Option(min=0, max=FOLDS - 1, help="The fold that is tested.")]

@@ -12,7 +12,7 @@ from typing import Annotated
 
 import typer
 
-from terdnet_ros.cli.options import AsJson, print_table, with_settings
+from terdnet_ros.cli.options import STORE_PATHS, AsJson, print_table, with_settings
 from terdnet_ros.config import Config, ModelConfig
 from terdnet_ros.detection.detector import Detector
 from terdnet_ros.errors import InputError
@@ -31,12 +31,11 @@ Rectangle = Annotated[
         metavar="LEFT TOP RIGHT BOTTOM", help="The item, as shares of the recorded image."
     ),
 ]
-_PATHS = ["map_path", "events_path"]
 _TIMES = "a local time such as 2027-01-31 18:00, an age such as 12h, or a stamp in seconds"
 _UNITS = {"m": "minutes", "h": "hours", "d": "days"}
 
 
-@with_settings(_PATHS)
+@with_settings(STORE_PATHS)
 def report(
     out: Annotated[Path, typer.Option(help="Folder for report.html and report.json.")],
     config: Config,
@@ -70,7 +69,7 @@ def as_stamp(text: str) -> int:
     raise InputError(f"--since takes {_TIMES}, not {text!r:.60}.")
 
 
-@with_settings(_PATHS)
+@with_settings(STORE_PATHS)
 def list_points(config: Config, as_json: AsJson = False) -> None:
     """List the inspection points, as their last checks left them."""
     with _events(config) as events:
@@ -84,7 +83,7 @@ def list_points(config: Config, as_json: AsJson = False) -> None:
         )
 
 
-@with_settings(_PATHS)
+@with_settings(STORE_PATHS)
 def record(
     name: Name,
     config: Config,
@@ -99,7 +98,7 @@ def record(
     print(f"Recorded {name!r}.")
 
 
-@with_settings([*_PATHS, *ModelConfig.model_fields, "ignore_people"])
+@with_settings([*STORE_PATHS, *ModelConfig.model_fields, "ignore_people"])
 def check(name: Name, image: Path, config: Config, rectangle: Rectangle = None) -> None:
     """Compare a photo with an inspection point. Exits 1 if the point was not seen."""
     with _events(config) as events:
@@ -110,7 +109,7 @@ def check(name: Name, image: Path, config: Config, rectangle: Rectangle = None) 
     raise typer.Exit(int(point.verdict is Verdict.NOT_SEEN))
 
 
-@with_settings(_PATHS)
+@with_settings(STORE_PATHS)
 def remove(name: Name, config: Config) -> None:
     """Remove an inspection point."""
     with _events(config) as events:

@@ -14,7 +14,6 @@ from terdnet_ros.events.track import Track, describe_looks
 from terdnet_ros.events.tracker import News, Tracker
 from terdnet_ros.events.tuning import TUNING
 from terdnet_ros.frames import NANOSECONDS, Array, Event, Located, State, remap_image
-from terdnet_ros.geometry.warp import RemapGrid
 
 _ANCHORS, _ANCHORED_KEYFRAMES = 16, 200  # Points in each keyframe, and keyframes of one event.
 
@@ -80,7 +79,7 @@ class ImageTracker(Tracker):
         if self._chains:
             alignment = align(self._window[-1].view, observation.view)
             for chain in self._chains:
-                chain.mask = _carried(chain.mask, alignment.warp.to_keyframe) & alignment.confirmed
+                chain.mask = alignment.warp.to_keyframe.remap_mask(chain.mask) & alignment.confirmed
             self._chains = [chain for chain in self._chains if chain.mask.any()]
 
     def _link(self, observation: Observation) -> list[Chain]:
@@ -145,8 +144,8 @@ class ImageTracker(Tracker):
     def _is_seen_in(self, track: Track, keyframe_id: int, detection: Detection) -> bool:
         with suppress(MapError):
             alignment = align(self._map.view(keyframe_id), detection.observation.view)
-            inside = _carried(_grown(detection.inside), alignment.warp.to_live)
-            share = float(_sample(inside, _anchors_of(track, keyframe_id)).mean())
+            inside = alignment.warp.to_live.remap_mask(_grown(detection.inside))
+            share = float(_sample(inside, anchors_of(track, keyframe_id)).mean())
             return alignment.confirmed and share > TUNING.linking_share
         return False
 
@@ -201,15 +200,15 @@ def _with_anchors(track: Track, anchors: Array, detections: list[Detection]) -> 
     return replace(track, points=anchors, gone=np.zeros(len(anchors), bool))
 
 
-def _anchors_of(track: Track, keyframe_id: int) -> Array:
+def anchors_of(track: Track, keyframe_id: int) -> Array:
+    """As shares of that keyframe's width and height."""
     return track.points[track.points[:, 0] == keyframe_id, 1:]
 
 
 def _at_anchors(track: Track, observation: Observation, values: Array) -> Array:
     """Of a plane in the live view. Zero where that does not hold them."""
-    grid = observation.pair.alignment.warp.to_live
-    in_keyframe = grid.remap(values.astype(np.float32), cv2.INTER_NEAREST) * grid.visible
-    return _sample(in_keyframe, _anchors_of(track, observation.keyframe_id))
+    in_keyframe = observation.pair.alignment.warp.to_live.remap_values(values)
+    return _sample(in_keyframe, anchors_of(track, observation.keyframe_id))
 
 
 def _is_gone(track: Track, observation: Observation) -> bool | None:
@@ -225,10 +224,6 @@ def _is_gone(track: Track, observation: Observation) -> bool | None:
 def _sample(plane: Array, shares: Array) -> Array:
     pixels = (shares * plane.shape[::-1] - 0.5).astype(np.float32)
     return remap_image(plane.astype(np.float32), pixels[None], cv2.INTER_NEAREST)[0]
-
-
-def _carried(mask: Array, grid: RemapGrid) -> Array:
-    return (grid.remap(mask.view(np.uint8), cv2.INTER_NEAREST) > 0) & grid.visible
 
 
 def _grown(mask: Array) -> Array:

@@ -12,6 +12,7 @@ from scipy import ndimage
 from terdnet_ros.alignment.aligner import AlignedPair
 from terdnet_ros.events.tuning import TUNING
 from terdnet_ros.frames import Array, Change, Frame, Kind, image_size, resized
+from terdnet_ros.geometry.poses import transformed
 from terdnet_ros.geometry.view import Orientations, View
 from terdnet_ros.mapping.localisation import TUNING as LOCALISATION
 
@@ -163,10 +164,7 @@ class Observation:
         keyframe, grid = self.pair.keyframe, self.pair.alignment.warp.to_live
         if self.depth is not None or keyframe.view.pose is None:
             return None
-        labels, scores, valid = (
-            grid.remap(own.astype(np.float32), cv2.INTER_NEAREST) * grid.visible
-            for own in (self.labels, self.scores, self.valid)
-        )
+        labels, scores, valid = map(grid.remap_values, (self.labels, self.scores, self.valid))
         return replace(
             self,
             frame=replace(self.frame, pose=keyframe.view.pose),
@@ -204,7 +202,7 @@ class Observation:
         return grid.resized(image_size(target), image_size(source)).remap(source)
 
     def to_map(self, points: Array) -> Array:
-        return points @ self.frame.pose[:3, :3].T + self.position
+        return transformed(self.frame.pose, points)
 
     def at(self, points: Array) -> Seen:
         own = (points - self.position) @ self.frame.pose[:3, :3]

@@ -1,7 +1,7 @@
 """Inspection points: named views that are recorded once, and then checked on request."""
 
 import json
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Any
 
@@ -24,7 +24,7 @@ from terdnet_ros.frames import (
     Region,
     Vector,
     image_size,
-    or_null,
+    json_fields,
     resized_mask,
 )
 from terdnet_ros.geometry.poses import is_within, offset
@@ -60,9 +60,7 @@ class Point:
     camera_position: Vector = UNKNOWN
 
     def summary(self) -> dict[str, Any]:
-        return {
-            name: or_null(own) for name, own in asdict(self).items() if not isinstance(own, bytes)
-        }
+        return json_fields(self)
 
 
 class InspectionPoints:
@@ -159,10 +157,7 @@ class InspectionPoints:
             seen = without_people(seen, detector.people(proposal))
         seen = without_light(without_excluded(seen))
         hidden = np.mean(~seen.valid[in_live]) if in_live.any() else 1
-        share = np.mean(
-            (warp.to_live.remap(seen.valid.view(np.uint8), cv2.INTER_NEAREST) > 0)[item]
-            & warp.to_live.visible[item]
-        )
+        share = np.mean(warp.to_live.remap_mask(seen.valid)[item])
         size = image_size(frame.image)
         changed = resized_mask(
             cv2.dilate((seen.labels > 0).view(np.uint8), np.ones((3, 3))) > 0, size

@@ -84,8 +84,7 @@ class LensWatch:
                 and likeness < TUNING.same_view_similarity
             ):
                 grid = align(earlier.view, observation.view).warp.to_keyframe
-                carried = (grid.remap(then.view(np.uint8), cv2.INTER_NEAREST) > 0) & grid.visible
-                return _iou(inside, carried) < overlap / 2
+                return _iou(inside, grid.remap_mask(then)) < overlap / 2
         return False
 
 

@@ -97,6 +97,14 @@ class RemapGrid:
     def remap(self, other: Array, interpolation: int = cv2.INTER_LINEAR) -> Array:
         return remap_image(other, self.coordinates, interpolation)
 
+    def remap_mask(self, other: Array) -> Array:
+        """bool in, bool out. False where the other view does not show the pixel."""
+        return (self.remap(other.view(np.uint8), cv2.INTER_NEAREST) > 0) & self.visible
+
+    def remap_values(self, other: Array) -> Array:
+        """Unblended, as float32. Zero where the other view does not show the pixel."""
+        return self.remap(other.astype(np.float32), cv2.INTER_NEAREST) * self.visible
+
     def remap_from_any_size(self, other: Array) -> Array:
         """Only the part that is needed is read. It is shrunk first, so that it does not alias."""
         whole = np.array(image_size(other))

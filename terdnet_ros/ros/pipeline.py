@@ -146,15 +146,11 @@ class Pipeline:
     def announce(self) -> None:
         """Publish each event that has changed, by a frame, a service or another process."""
         store, (last_store, revision) = self.patrol.events, self._announced
-        changed = store.changed_since(revision) if store is last_store else []
-        self._announced = (
-            store,
-            changed[-1].revision
-            if changed
-            else revision
-            if store is last_store
-            else store.revision,
-        )
+        if store is not last_store:
+            self._announced = store, store.revision
+            return
+        if changed := store.changed_since(revision):
+            self._announced = store, changed[-1].revision
         tracks = self.patrol.tracker.tracks
         if any(
             event.id in tracks and tracks[event.id].event.revision != event.revision
