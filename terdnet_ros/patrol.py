@@ -7,6 +7,7 @@ from dataclasses import replace
 from terdnet_ros.alignment.aligner import AlignedPair
 from terdnet_ros.config import Config
 from terdnet_ros.detection.detector import Detector
+from terdnet_ros.detection.postprocess import is_repeat
 from terdnet_ros.detection.quality import check_usable
 from terdnet_ros.detection.verification import Proposal
 from terdnet_ros.editing import MapEditor
@@ -41,6 +42,7 @@ class Patrol:
 
     config: Config
     monitor: Monitor
+    _answered: tuple[Proposal, Change] | None
 
     def __init__(self, config: Config, detector: Detector | None = None) -> None:
         if not isinstance(config, Config) or not isinstance(detector, Detector | None):
@@ -67,13 +69,7 @@ class Patrol:
         pair = self._pairer.without_zones(fix.frame, fix.match, fix.pair)
         if isinstance(pair, Result):
             return self._finished(self.monitor.explain(pair))
-        proposal = self._propose(fix.match, pair)
-        other = (
-            self._pairer.complement(fix.frame, pair, fix.match, fix.matches)
-            if proposal.needs_whole_look
-            else None
-        )
-        change = self._detector.verify(proposal, other)
+        proposal, change = self._compare(fix, pair)
         observation = self._observe(fix.frame, fix.match, proposal, change)
         result = Result(
             frame.stamp, Status.COMPARED, "", fix.match, change, pair.keyframe.working, frame.image
@@ -108,6 +104,7 @@ class Patrol:
         self.config = self.tracker.config = self.monitor.config = config
         if self.detector:
             self.detector.retune(config)
+        self._answered = None
 
     def switch_to(self, config: Config) -> None:
         """Another map or mode, with the same model. If that fails, all stays as it was."""
@@ -193,7 +190,7 @@ class Patrol:
             cleanup.pop_all()
         self.config, self.monitor = config, Monitor(coverage, config)
         self._recorder = Recorder(self.map, self.retriever.visit, config)
-        self._stills, self._lens = Stills(), LensWatch()
+        self._stills, self._lens, self._answered = Stills(), LensWatch(), None
 
     @stage("poses")
     def _checked(self, frame: Frame) -> Frame:
@@ -223,6 +220,16 @@ class Patrol:
         return (
             may_record and isinstance(fix.pair, Result) and self._recorder.has_left(fix.frame.stamp)
         )
+
+    def _compare(self, fix: Fix, pair: AlignedPair) -> tuple[Proposal, Change]:
+        """A parked camera's last answer holds until any part of its picture differs."""
+        if self._answered and is_repeat(self._answered[0].pair, pair):
+            return replace(self._answered[0], pair=pair), self._answered[1]
+        proposal, other = self._propose(fix.match, pair), None
+        if proposal.window:
+            other = self._pairer.complement(fix.frame, pair, fix.match, fix.matches)
+        self._answered = proposal, self._detector.verify(proposal, other)
+        return self._answered
 
     def _propose(self, match: Match, pair: AlignedPair) -> Proposal:
         keyframe = self._features.load(match.keyframe_id, pair.keyframe.working)

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from samples import room
-from stage import BOX, Card, ColourEngine, drive, shot
+from stage import BOX, Card, ColourEngine, drive, patrol, shot
 from terdnet_ros.alignment.tokens import follow_tokens
 from terdnet_ros.detection.detector import Detector
 from terdnet_ros.detection.verification import TUNING
@@ -34,13 +34,14 @@ class Scripted(ColourEngine):
         return self.first if len(self.looks) == 1 else np.full(shape, self.later, np.float32)
 
 
-def detect(squares, later):
+def detect(squares, later, *, nearer=False):
     """Each square is x, y, side and score."""
     first = np.zeros(WORKING[::-1], np.float32)
     for x, y, side, score in squares:
         first[y : y + side, x : x + side] = score
-    engine = Scripted(first, later)
-    return Detector(engine=engine).detect(room(), room() // 2 + 128), engine.looks
+    engine, live = Scripted(first, later), room() // 2 + 128
+    live = resized(live[12:-12, 16:-16], (640, 480)) if nearer else live
+    return Detector(engine=engine).detect(room(), live), engine.looks
 
 
 def test_a_quiet_frame_costs_one_look():
@@ -48,11 +49,33 @@ def test_a_quiet_frame_costs_one_look():
     assert (change.regions, change.valid_fraction, len(looks)) == ((), 1, 1)
 
 
-@pytest.mark.parametrize(("side", "second"), [(80, (240, 320)), (10, (160, 160))])
+@pytest.mark.parametrize(
+    ("side", "second"), [(110, (240, 320)), (80, (160, 160)), (10, (160, 160))]
+)
 @pytest.mark.parametrize("recurs", [True, False])
 def test_only_what_both_looks_show_is_change(side, second, recurs):
-    change, looks = detect([(100, 100, side, 0.99)], later=0.99 if recurs else 0.1)
+    change, looks = detect([(100, 100, side, 0.99)], later=0.99 if recurs else 0.1, nearer=True)
     assert (len(change.regions), change.valid_fraction, looks[1:]) == (recurs, 1, [second])
+
+
+def test_a_still_camera_has_no_warp_to_doubt():
+    change, looks = detect([(100, 100, 80, 0.99)], later=0)
+    assert (len(change.regions), len(looks)) == (1, 1)
+
+
+def test_a_parked_camera_is_compared_again_only_once_its_picture_differs(monkeypatch):
+    drive([shot(0, 0)], "map")
+    looks, decode = [], ColourEngine.decode
+    monkeypatch.setattr(ColourEngine, "decode", lambda *own: looks.append(1) or decode(*own))
+    rng, speck = np.random.default_rng(0), Card(-0.8, 3.9, 1.5, 0.12)
+    frames = [shot(0, 100 + i / 10, [BOX] if i < 6 else [BOX, speck]) for i in range(7)]
+    noisy = [
+        replace(f, image=f.image + rng.integers(4, size=(240, 320, 3), dtype="u1")) for f in frames
+    ]
+    with patrol() as route:
+        found = [(len(route.process(frame).change.regions), len(looks)) for frame in noisy]
+    assert found[:6] == [(1, found[0][1])] * 6
+    assert found[6][0] == 2
 
 
 @pytest.mark.parametrize(("side", "found"), [(6, 1), (80, 0)])

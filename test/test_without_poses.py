@@ -7,7 +7,7 @@ from dataclasses import replace
 import av
 import pytest
 
-from stage import BOX, cleared, drive, lap, raised, shot
+from stage import BOX, Card, cleared, drive, lap, raised, shot
 from terdnet_ros.config import Config
 from terdnet_ros.errors import MapError
 from terdnet_ros.frames import Frame, Located, Status
@@ -74,6 +74,19 @@ def test_an_event_without_poses_is_raised_once_and_clears():
     again = drive(walk(2, [BOX]), use_pose=False)
     assert (raised(again), again[5].in_view) == ([], (1,))
     assert [own.id for own in cleared(drive(walk(3), use_pose=False))] == [1]
+
+
+def test_a_small_thing_that_a_large_one_covers_for_a_while_is_an_event_of_its_own():
+    def lap_past(cards, start):
+        return [
+            replace(shot(0.08 * i, start + i / 5, cards), pose=None, camera=None, depth=None)
+            for i in range(34)
+        ]
+
+    drive(lap_past([], 0), "map", use_pose=False)
+    near, far = Card(0.2, 1.5, 1, 0.6), Card(0.9, 3.9, 1, 0.3, (20, 20, 250))
+    events = raised(drive(lap_past([near, far], 100), use_pose=False))
+    assert sorted(event.region.width > 50 for event in events) == [False, True]
 
 
 def test_mode_auto_records_a_first_lap_and_compares_the_next():

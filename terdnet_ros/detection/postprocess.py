@@ -26,6 +26,16 @@ def is_same(a: Array, b: Array) -> Array:
     return cv2.dilate(np.maximum(np.maximum(red, green), blue), _REACH) <= _NOISE_LEVELS
 
 
+def is_repeat(earlier: AlignedPair, pair: AlignedPair) -> bool:
+    """Whether the two differ by sensor noise alone, in every pixel."""
+    return (
+        earlier.keyframe.working is pair.keyframe.working
+        and earlier.live.image.shape == pair.live.image.shape
+        and np.array_equal(earlier.valid, pair.valid)
+        and bool(is_same(earlier.live.working, pair.live.working).all())
+    )
+
+
 @dataclass(frozen=True, eq=False)
 class Scores:
     """In the live view."""

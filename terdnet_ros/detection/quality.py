@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 
 from terdnet_ros.errors import InputError, UnusableImageError
-from terdnet_ros.frames import Array, check_size
+from terdnet_ros.frames import Array, check_size, resized
 
 _MIN_SIDE = 32
 _JUDGED_PIXELS = 320 * 240
@@ -23,8 +23,8 @@ def check_usable(image: Array) -> None:
     if min(rows, columns) < _MIN_SIDE:
         raise UnusableImageError(f"the image is {columns}x{rows}, under {_MIN_SIDE} px on a side")
     scale = min(np.sqrt(_JUDGED_PIXELS / (rows * columns)), 1)
-    grey = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
-    grey = cv2.resize(grey, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
+    size = round(scale * columns), round(scale * rows)
+    grey = resized(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), size)
     shares = cv2.calcHist([grey], [0], None, [256], [0, 256]).cumsum() / grey.size
     darkest, dark, bright, brightest = np.searchsorted(shares, [0.001, 0.03, 0.99, 0.999])
     if bright < 12:

@@ -27,6 +27,7 @@ class VerificationTuning:
     small_odds: float = 8.0
     lone_odds: float = 1 / 8  # For the strip that only a second keyframe shows, in one look.
     slack_px: int = 2  # It also blurs the thing, and may set it this far aside.
+    margin_px: int = 32  # Around larger candidates, if one crop is to serve them all.
 
 
 TUNING = VerificationTuning()
@@ -45,7 +46,8 @@ class Proposal:
     encoded: tuple[Encoded, Encoded]  # The keyframe, and the live image in its view.
     scores: Scores  # At the working size.
     crops: list[Crop]  # Around small candidates, the surest first.
-    needs_whole_look: bool  # For a candidate that is too large for a crop, or one too many.
+    # Where to look again at the working size, for candidates that are too large or too many.
+    window: Region | None
     unverified: list[Region]  # Faint candidates, for which no crop was left.
 
 
@@ -65,9 +67,11 @@ def propose(
     crops = _crops(small, image_size(scores.values), least)[: TUNING.max_crops]
     served = [candidate for crop in crops for candidate in crop.candidates]
     clear = _candidates(scores, rule) if faint else []
-    needs_whole_look = any(not any(own.holds(region) for own in served) for region in clear)
+    rest = [region for region in clear if not any(own.holds(region) for own in served)]
+    side = TUNING.crop_tokens * engine.stride * can_crop
+    window = _window_around(rest, image_size(scores.values), side) if rest else None
     unverified = [r for r in small if r not in served and not any(map(r.holds, clear))]
-    return Proposal(pair, encoded, scores, crops, needs_whole_look, unverified)
+    return Proposal(pair, encoded, scores, crops, window, unverified)
 
 
 def look_again(engine: Engine, proposal: Proposal, other: AlignedPair | None = None) -> Scores:
@@ -78,12 +82,12 @@ def look_again(engine: Engine, proposal: Proposal, other: AlignedPair | None = N
     """
     pair, scores = proposal.pair, proposal.scores
     grid = pair.alignment.warp.to_keyframe
-    if proposal.crops or proposal.needs_whole_look:
+    if proposal.crops or proposal.window:
         keyframe, live = map(engine.tokens, proposal.encoded)
         if keyframe is not None and live is not None:
             grid = follow_tokens(grid, keyframe, live, pair.alignment.parallax)
-    if proposal.needs_whole_look:
-        scores = _whole_look(engine, proposal, grid, other)
+    if proposal.window:
+        scores = _wide_look(engine, proposal, proposal.window, grid, other)
     valid = scores.valid.copy()
     for region in proposal.unverified:
         valid[region.box] = False
@@ -93,8 +97,8 @@ def look_again(engine: Engine, proposal: Proposal, other: AlignedPair | None = N
     return scores
 
 
-def _whole_look(
-    engine: Engine, proposal: Proposal, grid: RemapGrid, other: AlignedPair | None
+def _wide_look(
+    engine: Engine, proposal: Proposal, window: Region, grid: RemapGrid, other: AlignedPair | None
 ) -> Scores:
     pair, first, live = proposal.pair, proposal.scores, proposal.pair.live.working
     before, valid = warp_onto(live, pair.keyframe.working, grid), first.valid
@@ -104,9 +108,14 @@ def _whole_look(
         )
         filling = warp_onto(live, other.keyframe.working, other.alignment.warp.to_keyframe)
         before, valid = np.where(seen[..., None], filling, before), valid | strip
-    second = engine.compare(engine.encode(before, keyframe=True), engine.encode(live))
-    alone = _at_odds(second, TUNING.lone_odds)
-    return Scores(np.where(first.valid, np.minimum(first.values, second), alone), valid)
+    elif np.array_equal(before, pair.keyframe.working):  # A still camera: no warp, so no artefact.
+        return first
+    box, scores = window.box, Scores(first.values.copy(), first.valid.copy())
+    t0, t1 = (np.ascontiguousarray(image[box]) for image in (before, live))
+    second = engine.compare(engine.encode(t0, keyframe=True), engine.encode(t1))
+    both, alone = np.minimum(first.values[box], second), _at_odds(second, TUNING.lone_odds)
+    scores.values[box], scores.valid[box] = np.where(first.valid[box], both, alone), valid[box]
+    return scores
 
 
 def _enlarged_look(
@@ -147,11 +156,23 @@ def _crops(candidates: list[Region], size: tuple[int, int], least_px: float) -> 
             shared.candidates.append(own)
             continue
         wanted = max(least_px, TUNING.context * max(own.width, own.height))
-        side = min(round(wanted), *size)
-        centre = np.array([own.x + own.width // 2, own.y + own.height // 2])
-        x, y = (centre - side // 2).clip(0, np.subtract(size, side)).tolist()
-        crops.append(Crop(Region(x, y, side, side, side**2, 0), [own]))
+        crops.append(Crop(_square_around(own, min(round(wanted), *size), size), [own]))
     return crops
+
+
+def _window_around(candidates: list[Region], size: tuple[int, int], side: int) -> Region:
+    """A square of that side or the whole image: a runtime compiles for each size that it sees."""
+    corners = [[(r.x, r.y), (r.x + r.width - 1, r.y + r.height - 1)] for r in candidates]
+    bounds = Region(*cv2.boundingRect(np.array(corners, np.int32).reshape(-1, 2)), 0, 0)
+    if max(bounds.width, bounds.height) + 2 * TUNING.margin_px <= side <= min(size):
+        return _square_around(bounds, side, size)
+    return Region(0, 0, *size, size[0] * size[1], 0)
+
+
+def _square_around(region: Region, side: int, size: tuple[int, int]) -> Region:
+    centre = np.array([region.x + region.width // 2, region.y + region.height // 2])
+    x, y = (centre - side // 2).clip(0, np.subtract(size, side)).tolist()
+    return Region(x, y, side, side, side**2, 0)
 
 
 def _at_odds(scores: Array, factor: float) -> Array:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Literal
 
@@ -49,6 +50,8 @@ class RunLog:
         """Call `make_room` first."""
         self._folder, self._scores = folder, scores
         self._frames = folder / "frames.jsonl"
+        # Masks are compressed while the next frame is compared.
+        self._writer, self._writing = ThreadPoolExecutor(1), list[Future[None]]()
         for name in ("masks", "valid", "crops"):
             (folder / name).mkdir(parents=True, exist_ok=True)
         record = config.plain() | {WEIGHTS_HASH: hash_weights(config.model)}
@@ -62,13 +65,17 @@ class RunLog:
         # The line goes first, so that even an interrupted run lists every mask it wrote.
         with self._frames.open("a") as file:
             print(json.dumps(record | {"latency": round(step.latency, 4)}), file=file)
-        if result and (change := result.change):
-            write_image(self._folder / "masks" / f"{stamp}.png", change.mask)
-            write_image(self._folder / "valid" / f"{stamp}.png", change.valid)
+        if result and result.change:
+            self._wait()
+            self._writing = [
+                self._writer.submit(write_image, self._folder / name / f"{stamp}.png", mask)
+                for name, mask in (("masks", result.change.mask), ("valid", result.change.valid))
+            ]
         self._scores.add(step)
 
     def finish(self, title: str, keyframes: KeyframeStore, store: EventStore) -> dict[str, Any]:
         """Write what needs the whole run, and return its figures."""
+        self._wait()
         events, report = store.events(), Report(keyframes, store, since=0)
         listed = [event.summary() | _crop_names(event.id) for event in events]
         figures = self._scores.summary(events, report.coverage)
@@ -79,6 +86,11 @@ class RunLog:
                 (self._folder / name).write_bytes(getattr(event, side))
         report.write(self._folder, title, {"figures": figures, "rows": in_rows(figures)})
         return figures
+
+    def _wait(self) -> None:
+        """Raises what the last masks failed with."""
+        for job in self._writing:
+            job.result()
 
 
 def make_room(folder: Path) -> None:

@@ -2,14 +2,17 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import cv2
 import numpy as np
+from scipy import ndimage
 
 from terdnet_ros.alignment.aligner import align
 from terdnet_ros.errors import MapError
 from terdnet_ros.events.association import lasts
 from terdnet_ros.events.observation import Detection, Observation, relative_colour
+from terdnet_ros.events.screening import grown, iou
 from terdnet_ros.events.track import Track, describe_looks
 from terdnet_ros.events.tracker import News, Tracker
 from terdnet_ros.events.tuning import TUNING
@@ -25,6 +28,7 @@ class Chain:
     mask: Array  # In the newest view.
     detections: list[Detection] = field(default_factory=list)
     misses: int = 0
+    last_seen: int = 0  # A stamp.
     event_id: int | None = None
 
     @property
@@ -75,7 +79,7 @@ class ImageTracker(Tracker):
 
     def _carry_to(self, observation: Observation) -> None:
         since = observation.frame.stamp - TUNING.unseen_chain_s * NANOSECONDS
-        self._chains = [chain for chain in self._chains if chain.stamps[-1] >= since]
+        self._chains = [chain for chain in self._chains if chain.last_seen >= since]
         if self._chains:
             alignment = align(self._window[-1].view, observation.view)
             for chain in self._chains:
@@ -83,26 +87,34 @@ class ImageTracker(Tracker):
             self._chains = [chain for chain in self._chains if chain.mask.any()]
 
     def _link(self, observation: Observation) -> list[Chain]:
-        """The chains that it shows. One that splits keeps all its parts."""
+        """The chains that it shows. One that splits keeps its larger parts.
+
+        Two things may merge in the image for a while, so the lesser chain waits for them to part.
+        """
         parts: dict[Chain, list[Detection]] = {}
+        touched: set[Chain] = set()
         for detection in observation.detections():
-            touched = [chain for chain in self._chains if _is_linked(chain.mask, detection.inside)]
-            chain = max(touched, key=lambda c: (bool(c.event_id), len(c.detections)), default=None)
-            parts.setdefault(chain or Chain(detection.inside), []).append(detection)
-            for other in touched:
-                other.event_id = other.event_id or (chain.event_id if chain else None)
+            own = [chain for chain in self._chains if _is_linked(chain.mask, detection.inside)]
+            chain = max(own, key=partial(_claim, detection), default=Chain(detection.inside))
+            parts.setdefault(chain, []).append(detection)
+            touched.update([chain, *own])
         for chain in self._chains:
             is_in_view = observation.valid[chain.mask].mean() > TUNING.in_view_share
-            chain.misses += chain not in parts and bool(is_in_view)
-        for chain, own in parts.items():
-            chain.mask = np.any([detection.inside for detection in own], axis=0)
-            chain.detections = [*chain.detections[1 - TUNING.max_observations :], own[0]]
+            chain.misses += chain not in touched and bool(is_in_view)
+        for chain in touched:
+            chain.last_seen = observation.frame.stamp
+        for chain, (largest, *others) in parts.items():
+            least = TUNING.part_share * observation.areas[largest.label]
+            kept = [own for own in others if observation.areas[own.label] >= least]
+            chain.mask = np.any([own.inside for own in (largest, *kept)], axis=0)
+            chain.detections = [*chain.detections[1 - TUNING.max_observations :], largest]
         self._chains += [chain for chain in parts if chain not in self._chains]
         return list(parts)
 
     def _is_convincing(self, chain: Chain) -> bool:
         outvotes = len(chain.detections) >= TUNING.support_per_refutal * chain.misses
-        return outvotes and lasts(chain.stamps, self.config.confirm_time)
+        is_part = any(other.event_id and _lies_by(chain, other) for other in self._chains)
+        return outvotes and not is_part and lasts(chain.stamps, self.config.confirm_time)
 
     def _settle(self, chain: Chain) -> Event | None:
         """The event that it raises, if any."""
@@ -144,7 +156,7 @@ class ImageTracker(Tracker):
     def _is_seen_in(self, track: Track, keyframe_id: int, detection: Detection) -> bool:
         with suppress(MapError):
             alignment = align(self._map.view(keyframe_id), detection.observation.view)
-            inside = alignment.warp.to_live.remap_mask(_grown(detection.inside))
+            inside = alignment.warp.to_live.remap_mask(grown(detection.inside))
             share = float(_sample(inside, anchors_of(track, keyframe_id)).mean())
             return alignment.confirmed and share > TUNING.linking_share
         return False
@@ -174,6 +186,20 @@ class ImageTracker(Tracker):
         return None
 
 
+def _claim(detection: Detection, chain: Chain) -> tuple[bool, bool, int]:
+    """Of the chains that are about its size, the one with an event, or else the oldest."""
+    is_alike = iou(chain.mask, detection.inside) >= TUNING.part_share
+    return is_alike, bool(chain.event_id), len(chain.detections)
+
+
+def _lies_by(chain: Chain, other: Chain) -> bool:
+    """Whether it is so much smaller, and so near, that it may be a leg or a handle of the other."""
+    if chain.mask.sum() >= TUNING.part_share * other.mask.sum():
+        return False
+    gap = ndimage.distance_transform_edt(~other.mask)[chain.mask].min()
+    return bool(gap < np.sqrt(other.mask.sum()) / 2)
+
+
 def _describe(chain: Chain, anchors: Array) -> Track:
     event, best = describe_looks(chain.detections, chain.misses)
     colour, none = relative_colour(best, event.kind), np.empty((0, 3))
@@ -183,7 +209,8 @@ def _describe(chain: Chain, anchors: Array) -> Track:
 
 def _worth(detection: Detection) -> float:
     area = float(detection.observation.areas[detection.label])
-    return area * (1 if detection.is_whole else TUNING.cut_off_weight)
+    is_sound = detection.is_whole and detection.observation.is_registered
+    return area * (1 if is_sound else TUNING.cut_off_weight)
 
 
 def _with_anchors(track: Track, anchors: Array, detections: list[Detection]) -> Track:
@@ -226,12 +253,8 @@ def _sample(plane: Array, shares: Array) -> Array:
     return remap_image(plane.astype(np.float32), pixels[None], cv2.INTER_NEAREST)[0]
 
 
-def _grown(mask: Array) -> Array:
-    return cv2.dilate(mask.view(np.uint8), np.ones((2 * TUNING.linking_slack_px + 1,) * 2)) > 0
-
-
 def _is_linked(carried: Array, patch: Array) -> bool:
-    shared = np.count_nonzero(_grown(carried) & patch)
+    shared = np.count_nonzero(grown(carried) & patch)
     return bool(
         shared >= TUNING.linking_share * min(np.count_nonzero(carried), np.count_nonzero(patch))
     )

@@ -95,7 +95,7 @@ class Observation:
         view = pair.live.view
         changed, valid = (
             # What only a second keyframe saw has no picture or depth in this one.
-            (cv2.resize(mask, view.size, interpolation=cv2.INTER_AREA) > 127) & pair.valid
+            (resized(mask, view.size) > 127) & pair.valid
             for mask in (change.mask, change.valid)
         )
         scores = resized(change.mask / 255 if change.scores is None else change.scores, view.size)
@@ -143,9 +143,7 @@ class Observation:
         if self.pair.alignment.similarity >= LOCALISATION.good_similarity:
             return True
         grid, keyframe = self.pair.alignment.warp.to_live, self.pair.keyframe.view
-        changed = cv2.dilate(
-            cv2.resize(self.mask, self.view.size, interpolation=cv2.INTER_AREA), _SQUARE
-        )
+        changed = cv2.dilate(resized(self.mask, self.view.size), _SQUARE)
         rest = grid.visible & (grid.remap(changed) == 0)
         before, after = (
             Orientations(own, rest) for own in (keyframe.intensity, grid.remap(self.view.intensity))

@@ -27,7 +27,7 @@ def without_excluded(observation: Observation) -> Observation:
     if (mask := observation.frame.exclude) is None:
         return observation
     mask = resized_mask(np.ascontiguousarray(mask != 0), observation.view.size)
-    return _without_most_of(observation, mask, TUNING.excluded_share).without(_grown(mask))
+    return _without_most_of(observation, mask, TUNING.excluded_share).without(grown(mask))
 
 
 def without_light(observation: Observation) -> Observation:
@@ -56,9 +56,9 @@ class LensWatch:
             self._earlier.clear()
         known, self._dirt = self._dirt > 0, (self._dirt - 1).clip(0)
         for own in observation.detections():
-            is_known = _iou(own.inside, known & _grown(own.inside)) > TUNING.dirt_iou
+            is_known = iou(own.inside, known & grown(own.inside)) > TUNING.dirt_iou
             if not own.is_solid and (is_known or self._stays_put(own)):
-                self._dirt[known & _grown(own.inside) if is_known else own.inside] = (
+                self._dirt[known & grown(own.inside) if is_known else own.inside] = (
                     TUNING.clean_observations
                 )
         self._earlier.append(observation)
@@ -73,7 +73,7 @@ class LensWatch:
             label = np.bincount(earlier.labels[inside]).argmax()
             if (
                 not label
-                or (overlap := _iou(inside, then := earlier.labels == label)) < TUNING.dirt_iou
+                or (overlap := iou(inside, then := earlier.labels == label)) < TUNING.dirt_iou
             ):
                 return False
             seconds = (observation.frame.stamp - earlier.frame.stamp) / NANOSECONDS
@@ -84,7 +84,7 @@ class LensWatch:
                 and likeness < TUNING.same_view_similarity
             ):
                 grid = align(earlier.view, observation.view).warp.to_keyframe
-                return _iou(inside, grid.remap_mask(then)) < overlap / 2
+                return iou(inside, grid.remap_mask(then)) < overlap / 2
         return False
 
 
@@ -115,16 +115,14 @@ def _without_most_of(observation: Observation, weights: Array, share: float) -> 
     """Without each detection on which the weights average that much."""
     sums = np.bincount(observation.labels.ravel(), weights.ravel().astype(float))
     is_gone = (sums > share * observation.areas) & (observation.areas > 0)
-    return (
-        observation.without(_grown(is_gone[observation.labels])) if is_gone.any() else observation
-    )
+    return observation.without(grown(is_gone[observation.labels])) if is_gone.any() else observation
 
 
-def _grown(mask: Array) -> Array:
+def grown(mask: Array) -> Array:
     return cv2.dilate(mask.view(np.uint8), _RIM) > 0
 
 
-def _iou(a: Array, b: Array) -> float:
+def iou(a: Array, b: Array) -> float:
     return np.count_nonzero(a & b) / max(int(np.count_nonzero(a | b)), 1)
 
 

@@ -228,7 +228,9 @@ def describe_change(evidence: Evidence, shape: Shape) -> Track:
 def describe_looks(detections: Sequence[Detection], refutals: int) -> tuple[Event, Detection]:
     """An event with no place, and the detection that shows it best."""
     ranked = sorted(
-        detections, key=lambda s: (s.is_whole, s.observation.areas[s.label]), reverse=True
+        detections,
+        key=lambda s: (s.observation.is_registered, s.is_whole, s.observation.areas[s.label]),
+        reverse=True,
     )
     observation = ranked[0].observation
     frame, size = observation.frame, image_size(observation.mask)

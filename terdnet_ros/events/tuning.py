@@ -74,7 +74,7 @@ class TrackingTuning:
 
     # Without poses.
     linking_share: float = 0.4  # Of the smaller of two patches, once one is carried to the other.
-    linking_slack_px: int = 2
+    part_share: float = 0.15  # A patch that is less of another is a thing of its own.
     unseen_chain_s: float = 3.0
     linked_keyframes: int = 4  # Of each event, that a new patch is carried to.
     linked_events: int = 8

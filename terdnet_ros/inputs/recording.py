@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -143,18 +144,17 @@ def open_recording(
     if is_video_file(path):
         if poses or intrinsics:
             raise InputError("--poses and --intrinsics are for a folder of images, not a video.")
-        with open_video(path) as video:
+        with open_video(path) as video, _read_ahead(video.frames(*span)) as frames:
             masks = TruthFolder(expanded(truth), {}) if truth else None
-            yield Recording(
-                without_poses, video.frames(*span), video.count(*span), masks, CAMERA_FRAME
-            )
+            yield Recording(without_poses, frames, video.count(*span), masks, CAMERA_FRAME)
         return
     if poses or (not is_bag_folder(path) and find_route_images(path)):
         route = ImageRoute(path, poses, intrinsics, config.max_pose_gap, use_pose=config.use_pose)
         config = config if route.has_poses else without_poses
         stamps, stems = route.stamps(*span), {stamp: p.stem for stamp, p in route.paths.items()}
         masks = TruthFolder(expanded(truth), stems) if truth else None
-        yield Recording(config, route.frames(stamps), len(stamps), masks, CAMERA_FRAME)
+        with _read_ahead(route.frames(stamps)) as frames:
+            yield Recording(config, frames, len(stamps), masks, CAMERA_FRAME)
         return
     if intrinsics:
         raise InputError("--intrinsics is for a folder of images. A bag has its CameraInfo.")
@@ -167,6 +167,20 @@ def open_recording(
         yield Recording(
             config, bag_frames(bag, config, *span), count, open_truth(bag, truth), camera
         )
+
+
+@contextmanager
+def _read_ahead(frames: Iterator[Frame | Result]) -> Iterator[Iterator[Frame | Result]]:
+    """The next frame is decoded while this one is compared."""
+
+    def one_ahead() -> Iterator[Frame | Result]:
+        coming = reader.submit(next, frames, None)
+        while frame := coming.result():
+            coming = reader.submit(next, frames, None)
+            yield frame
+
+    with ThreadPoolExecutor(1) as reader:
+        yield one_ahead()
 
 
 def open_truth(bag: Bag, name: str) -> Truth | None:

@@ -30,7 +30,7 @@ from terdnet_ros.runtime.loading import graph_loader
 from terdnet_ros.runtime.quantisation import quantise
 from terdnet_ros.runtime.torch_engine import DecoderModule, EncoderModule
 
-_OPSET = 18
+_OPSET = 20
 # Rows and columns. Both exceed SAM's window, since torch would take a count of one for a constant.
 _EXAMPLE_TOKENS = 15, 17
 _LARGEST_FILE = 1.9e9  # Protobuf's limit. A larger graph keeps its weights beside it.

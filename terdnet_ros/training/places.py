@@ -169,13 +169,14 @@ def furnish(rng: Generator, place: Place, props: Props, parallax: float = 0) -> 
             1 if thing.present.all() else rng.random(),
             replace(thing, present=~thing.present),
         )
-        if fate < 0.12:  # Moved.
-            step = (size * rng.uniform(0.7, 2) + 3 * parallax) * rng.choice([-1, 1])
+        if fate < 0.2:  # Moved.
+            width = thing.sprite.shape[1]
+            step = (width * log_uniform(rng, 0.6, 3) + 3 * parallax) * rng.choice([-1, 1])
             moved = centre + step * np.array([1, rng.normal() / 4])
             things.append(replace(other, centre=moved))
-        elif fate < 0.27:  # Swapped for another.
+        elif fate < 0.36:  # Swapped for another.
             things.append(_harmonised(rng, replace(other, sprite=sprite(size)), scene, pull))
-        elif fate < 0.33:  # Swapped for its like in another colour.
+        elif fate < 0.42:  # Swapped for its like in another colour.
             things.append(replace(other, sprite=sprites.recoloured(rng, thing.sprite)))
     return [thing for thing in things if _is_visible(thing, scene)]
 
