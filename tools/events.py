@@ -39,7 +39,7 @@ _PLAN = {
     "pitch": 10,
     "roll": 3,
 }
-_CHANGES = {"changed": {}, "unchanged": {"added": 0, "removed": 0, "moved": 0}}
+_LIGHTS, _OFFSETS = ("day", "evening", "night"), (0.1, 0.2, 0.3, 0.4)
 _DEPTH_TOPICS = {"with depth": "", "without": "none"}
 
 _EVERY = 2  # Of a later lap's frames.
@@ -55,37 +55,33 @@ class Scores(NamedTuple):
 def sites(
     work: Path,
     model: str = ModelConfig().model,
-    first_seed: int = 200,
-    routes: int = 10,
-    lighting: str = "evening",
+    first_seed: int = 210,
+    changed: int = 10,
+    unchanged: int = 50,
     every: int = 1,
     other_sites: bool = False,
 ) -> None:
-    """Scores events over simulated routes, changed and unchanged, with depth and without.
+    """Scores events on that many simulated sites, each driven with depth and without.
 
     The rendered bags are kept in WORK. --every 2 compares only every second frame.
-    --other-sites also drives each lap on the map of the site before it.
+    --other-sites also drives each changed lap on the map of the site before it.
     """
-    engine = lap_engine(ModelConfig(model=model))
+    engine, counts = (
+        lap_engine(ModelConfig(model=model)),
+        {"changed": changed, "unchanged": unchanged},
+    )
     scores: dict[tuple[str, str], list[Scores]] = {
-        key: [] for key in product(_DEPTH_TOPICS, _CHANGES)
+        key: [] for key in product(_DEPTH_TOPICS, counts)
     }
     astray: dict[str, list[int]] = {name: [] for name in _DEPTH_TOPICS}
-    for seed, kind in progress(
-        list(product(range(first_seed, first_seed + routes), _CHANGES)), "Driving"
-    ):
-        bag = work / f"{kind}_{lighting}_{seed}"
-        if not (bag / "truth.json").exists():
-            plan = RoutePlan.model_validate(
-                {"seed": seed, "lighting": lighting, **_PLAN, **_CHANGES[kind]}
-            )
-            with closing(Route(plan)) as route:
-                route.write(bag, iter)
+    routes = [(kind, first_seed + n) for kind, count in counts.items() for n in range(count)]
+    for kind, seed in progress(routes, "Driving"):
+        bag = rendered(work, kind, seed)
         for name, topic in _DEPTH_TOPICS.items():
             config = Config(depth_topic=topic)
             scores[name, kind].append(_score(bag, bag, config, engine, every))
             if other_sites and kind == "changed" and seed > first_seed:
-                other = work / f"{kind}_{lighting}_{seed - 1}"
+                other = rendered(work, kind, seed - 1)
                 events = _score(other, bag, config, engine, every).announced
                 astray[name].append(events.true_events + events.false_events)
     rows = [
@@ -97,6 +93,18 @@ def sites(
     )
     if other_sites:
         print(f"Events of each lap on the map of another site: {astray}")
+
+
+def rendered(work: Path, kind: str, seed: int) -> Path:
+    """Unchanged sites take each light and each offset in turn."""
+    plan = {"seed": seed, **_PLAN}
+    if kind == "unchanged":
+        plan |= {"added": 0, "removed": 0, "moved": 0}
+        plan |= {"lighting": _LIGHTS[seed % len(_LIGHTS)], "offset": _OFFSETS[seed % len(_OFFSETS)]}
+    if not ((bag := work / f"{kind}_{seed}") / "truth.json").exists():
+        with closing(Route(RoutePlan.model_validate(plan))) as route:
+            route.write(bag, iter)
+    return bag
 
 
 def _split_of(bag: Path) -> float:
@@ -119,7 +127,7 @@ def _score(mapped: Path, bag: Path, config: Config, engine: Engine, every: int) 
 
 
 def _row(name: str, changed: list[Scores], unchanged: list[Scores]) -> tuple[object, ...]:
-    final, announced = zip(*changed, strict=True)
+    final, announced = [own.final for own in changed], [own.announced for own in changed]
     return (
         name,
         f"{sum(s.found for s in final)} of {sum(s.objects for s in final)}",

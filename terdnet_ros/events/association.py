@@ -97,11 +97,12 @@ class _Overlap(NamedTuple):
 
 def weigh(patch: Detection, earlier: Sequence[Observation]) -> Evidence:
     """Without depth, a thing that has gone is triangulated between the keyframes, which show it."""
-    evidence, own = _weigh(patch, earlier), patch.observation.from_keyframe
-    if own is None or not (own.labels == patch.label).any() or classify([patch]) is Kind.APPEARED:
+    own, kind = patch.observation.from_keyframe, classify([patch])
+    evidence = _weigh(patch, earlier, is_shown=kind is not Kind.DISAPPEARED)
+    if own is None or not (own.labels == patch.label).any() or kind is Kind.APPEARED:
         return evidence
     originals = {twin: o for o in (*earlier, patch.observation) if (twin := o.from_keyframe)}
-    then = _weigh(Detection(own, patch.label), list(originals)[:-1])
+    then = _weigh(Detection(own, patch.label), list(originals)[:-1], is_shown=True)
     if (
         then.located is not Located.TRIANGULATED
         or then.weight < TUNING.keyframes_weight * evidence.weight
@@ -112,7 +113,8 @@ def weigh(patch: Detection, earlier: Sequence[Observation]) -> Evidence:
     )
 
 
-def _weigh(patch: Detection, earlier: Sequence[Observation]) -> Evidence:
+def _weigh(patch: Detection, earlier: Sequence[Observation], *, is_shown: bool) -> Evidence:
+    """`is_shown` says that these images show the thing itself, and not where it stood."""
     observation, inside, solid = patch.observation, patch.inside, patch.is_solid
     area, measured = inside.sum(), solid or is_measured(patch)
     if observation.depth is not None and measured:
@@ -127,6 +129,12 @@ def _weigh(patch: Detection, earlier: Sequence[Observation]) -> Evidence:
     area_at_1_m = area * depths.mean(axis=1) ** 2
     overlaps = [_Overlap.measure(other, points, area_at_1_m, solid=solid) for other in earlier]
     merits = sum((overlap.merit for overlap in overlaps), np.zeros(len(points)))
+    if is_shown and not measured:
+        shades = observation.view.intensity[where]
+        for other, overlap in zip(earlier, overlaps, strict=True):
+            if overlap.supports.any():
+                likeness = _likeness(shades, other.shades_at(points))
+                merits += TUNING.likeness_merit * likeness * overlap.has_say
     best, located, place = _place(points, merits, is_last_measured=measured)
     supporting = [(o, a) for o, a in zip(earlier, overlaps, strict=True) if a.supports[best]]
     return Evidence(
@@ -140,6 +148,12 @@ def _weigh(patch: Detection, earlier: Sequence[Observation]) -> Evidence:
         [o.frame.stamp for o, a in zip(earlier, overlaps, strict=True) if a.refutes[best]],
         float(sum(overlap.iou[best] for _, overlap in supporting)),
     )
+
+
+def _likeness(shades: Array, others: Array) -> Array:
+    """By correlation, for each set. Texture gives a patch's range better than its outline."""
+    own, others = shades - shades.mean(), others - others.mean(axis=1, keepdims=True)
+    return (others @ own / (np.linalg.norm(others, axis=1) * np.linalg.norm(own) + 1)).clip(0) ** 2
 
 
 def _place(points: Array, merits: Array, *, is_last_measured: bool) -> tuple[int, Located, Array]:
@@ -183,8 +197,8 @@ def is_convincing(evidence: Evidence, seconds: float) -> bool:
         or np.linalg.norm(np.ptp(path[lately:], axis=0)) < TUNING.parked_m
     ):
         return True
-    fits = evidence.weight >= TUNING.triangulating_iou * (len(stamps) - 1)
-    return evidence.located is Located.TRIANGULATED and fits
+    # Straight ahead of the camera, any range fits, and the event then says that it is a guess.
+    return evidence.weight >= TUNING.triangulating_iou * (len(stamps) - 1)
 
 
 def is_other_moment(stamp: int, other: int) -> bool:

@@ -11,7 +11,7 @@ from scipy import ndimage
 
 from terdnet_ros.alignment.aligner import AlignedPair
 from terdnet_ros.events.tuning import TUNING
-from terdnet_ros.frames import Array, Change, Frame, Kind, image_size, resized
+from terdnet_ros.frames import Array, Change, Frame, Kind, image_size, remap_image, resized
 from terdnet_ros.geometry.poses import transformed
 from terdnet_ros.geometry.view import Orientations, View
 from terdnet_ros.mapping.localisation import TUNING as LOCALISATION
@@ -202,8 +202,15 @@ class Observation:
     def to_map(self, points: Array) -> Array:
         return transformed(self.frame.pose, points)
 
+    def to_camera(self, points: Array) -> Array:
+        return (points - self.position) @ self.frame.pose[:3, :3]
+
+    def shades_at(self, points: Array) -> Array:
+        """The image's intensity at (sets, N, 3) points of the map."""
+        return remap_image(self.view.intensity, self.view.lens.project(self.to_camera(points)))
+
     def at(self, points: Array) -> Seen:
-        own = (points - self.position) @ self.frame.pose[:3, :3]
+        own = self.to_camera(points)
         pixels, (width, height) = np.rint(self.view.lens.project(own)).astype(int), self.view.size
         x, y, depth = pixels[..., 0], pixels[..., 1], own[..., 2]
         visible = (x >= 0) & (x < width) & (y >= 0) & (y < height)

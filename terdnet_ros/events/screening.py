@@ -69,12 +69,11 @@ class LensWatch:
     def _stays_put(self, detection: Detection) -> bool:
         """Whether it is better explained by standing still than by following the scene."""
         inside, observation = detection.inside, detection.observation
+        # Whatever leaves the view has the border for a part of its outline.
+        needed = TUNING.dirt_iou if detection.is_whole else TUNING.cut_off_dirt_iou
         for count, earlier in enumerate(reversed(self._earlier), start=1):
             label = np.bincount(earlier.labels[inside]).argmax()
-            if (
-                not label
-                or (overlap := iou(inside, then := earlier.labels == label)) < TUNING.dirt_iou
-            ):
+            if not label or (overlap := iou(inside, then := earlier.labels == label)) < needed:
                 return False
             seconds = (observation.frame.stamp - earlier.frame.stamp) / NANOSECONDS
             likeness = earlier.view.orientations.similarity(observation.view.orientations)

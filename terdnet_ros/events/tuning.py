@@ -27,6 +27,7 @@ class TrackingTuning:
     person_probability: float = 0.35  # The mean over a detection.
     excluded_share: float = 0.5
     dirt_iou: float = 0.6  # With what was flagged at the same pixels earlier.
+    cut_off_dirt_iou: float = 0.8
     dirt_observations: int = 2
     dirt_s: float = 1.0
     same_view_similarity: float = 0.5
@@ -53,6 +54,7 @@ class TrackingTuning:
     merged_cover: float = 0.85
     merged_iou: float = 0.5
     neutral_iou: float = 0.25  # As good as being out of view.
+    likeness_merit: float = 1.0  # For a texture that correlates fully.
     measured_depth_slack: float = 0.1  # The share of the best merit that it may lose.
     log_belief_per_merit: float = 14.0
     keyframes_weight: float = 0.85  # Of the live frames' evidence, at which theirs is preferred.

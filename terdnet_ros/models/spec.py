@@ -142,7 +142,7 @@ class ModelSpec(Settings):
         if self.input_size:
             return self.input_size
         area, most = width * height, self.max_working_pixels or self.working_pixels
-        pixels = min(self.working_pixels * max(area / _USUAL_AREA, 1) ** (1 / 3), most)
+        pixels = min(self.working_pixels * max(area / _USUAL_AREA, 1) ** (2 / 3), most)
         scale = min(math.sqrt(pixels / area), MAX_WORKING_SIDE / max(width, height))
         if self.resolution:  # Enlarging an image further than usual would add nothing to it.
             scale = min(self.resolution / max(width, height), max(scale, 1))

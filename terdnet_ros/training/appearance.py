@@ -24,6 +24,7 @@ from terdnet_ros.simulation.fields import (
 
 _LEAF_COLOURS = [(0.25, 0.4, 0.15), (0.15, 0.25, 0.13), (0.45, 0.55, 0.2), (0.6, 0.42, 0.15)]
 _PLANTED_SHARE = 0.25
+_SHADOWED_SHARE = 0.3
 _TWIGS = 5  # Levels of branching.
 
 _DARKEST, _BRIGHTEST = 0.15, 0.7  # The mean that automatic exposure allows.
@@ -181,6 +182,20 @@ def _shadow(rng: Generator, shape: tuple[int, ...]) -> Array:
     outline = polygon(rng, shape)
     place = np.column_stack([rng.normal(np.eye(2), 0.4), rng.normal(0, 0.35, 2) * shape[::-1]])
     return cv2.warpAffine(outline if kind < 0.8 else 1 - outline, place, shape[::-1])
+
+
+def with_small_shadows(rng: Generator, pixels: Array) -> Array:
+    """uint8 in and out. Posts and boxes out of view cast them, as sharp as a thing's own edge."""
+    if rng.random() > _SHADOWED_SHARE:
+        return pixels
+    shade, side = np.zeros(pixels.shape[:2], np.uint8), min(pixels.shape[:2])
+    for _ in range(rng.integers(1, 7)):
+        size = side * log_uniform(rng, 0.01, 0.1), side * log_uniform(rng, 0.05, 0.6)
+        lean = rng.normal(0, 4) if rng.random() < 0.5 else rng.uniform(0, 180)
+        corners = cv2.boxPoints(((rng.random(2) * image_size(pixels)).tolist(), size, lean))
+        cv2.fillPoly(shade, [corners.astype(np.int32)], (255,), cv2.LINE_AA)
+    cover = cv2.GaussianBlur(shade / np.float32(255), (0, 0), log_uniform(rng, 0.5, 2.5))
+    return np.rint(pixels * (1 - rng.uniform(0.15, 0.5) * cover[..., None])).astype(np.uint8)
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from terdnet_ros.simulation.fields import (
     polygon,
     smooth_noise,
 )
-from terdnet_ros.training.appearance import Grove, Sensor, light, weather
+from terdnet_ros.training.appearance import Grove, Sensor, light, weather, with_small_shadows
 from terdnet_ros.training.places import IGNORE, VISITS, Place, Props, Thing, Window, furnish
 
 # Pairs of severity and of parallax, from a parked camera to another line in bad weather.
@@ -127,7 +127,7 @@ def make_scene(rng: Generator, place: Place, size: tuple[int, int], props: Props
         if parallax and rng.random() < _MARGIN_SHARE:
             margin = _strip(rng, front.shape, 0.32) | _strip(rng, front.shape, 0.46)
             image[margin], front[margin] = 0, np.where(front[margin] == IGNORE, IGNORE, _BLACK)
-        image = sensor.photograph(rng, image, severity)
+        image = with_small_shadows(rng, sensor.photograph(rng, image, severity))
         if index:
             if parallax > 1 and rng.random() < _TURNED_SHARE:
                 front[_strip(rng, front.shape, 0.3)] = IGNORE
