@@ -18,7 +18,7 @@ from terdnet_ros.events.image_tracker import ImageTracker
 from terdnet_ros.events.map_tracker import MapTracker
 from terdnet_ros.events.observation import Observation
 from terdnet_ros.events.points import InspectionPoints
-from terdnet_ros.events.screening import LensWatch, without_excluded, without_light, without_people
+from terdnet_ros.events.screening import LensWatch, screened
 from terdnet_ros.events.stills import Stills
 from terdnet_ros.events.store import EventStore
 from terdnet_ros.events.tracker import News
@@ -32,6 +32,7 @@ from terdnet_ros.mapping.places import PlaceIndex
 from terdnet_ros.mapping.recorder import Recorder
 from terdnet_ros.mapping.retrieval import Retriever
 from terdnet_ros.monitoring import Monitor
+from terdnet_ros.runtime.cpu import one_blas_thread
 from terdnet_ros.timing import stage
 
 _DIRTY = "Something moves with the camera, and raises no event. Clean the lens."
@@ -54,6 +55,7 @@ class Patrol:
             self.events.close()
             raise
 
+    @one_blas_thread()
     @stage("match")
     def process(self, frame: Frame) -> Result:
         self.monitor.stamps.add(frame.stamp)
@@ -82,6 +84,7 @@ class Patrol:
             )
         return self._finished(*self._track(result, observation, fix.matches))
 
+    @one_blas_thread()
     def locate(self, frame: Frame) -> None:
         """Only find its place, so that `realign` may go by it."""
         if self.localiser and not check_frame(frame, use_pose=self.uses_poses):
@@ -243,9 +246,8 @@ class Patrol:
         observation = Observation.from_change(
             frame, match.keyframe_id, keyframe_stamp, proposal.pair, change
         )
-        if change.regions and self.config.ignore_people:
-            observation = without_people(observation, self._detector.people(proposal))
-        return without_light(without_excluded(observation))
+        seeks_people = change.regions and self.config.ignore_people
+        return screened(observation, self._detector.people(proposal) if seeks_people else None)
 
     @stage("events")
     def _track(

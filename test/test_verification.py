@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from samples import room
 from stage import BOX, Card, ColourEngine, drive, patrol, shot
@@ -76,6 +77,20 @@ def test_a_parked_camera_is_compared_again_only_once_its_picture_differs(monkeyp
         found = [(len(route.process(frame).change.regions), len(looks)) for frame in noisy]
     assert found[:6] == [(1, found[0][1])] * 6
     assert found[6][0] == 2
+
+
+def test_numpys_threads_rest_while_the_network_runs_and_only_then(monkeypatch):
+    def threads():
+        return {
+            own["num_threads"] for own in threadpool_info() if own["internal_api"] == "openblas"
+        }
+
+    seen, decode = [], Scripted.decode
+    monkeypatch.setattr(Scripted, "decode", lambda *own: seen.append(threads()) or decode(*own))
+    with threadpool_limits(2, "blas"):
+        before = threads()
+        detect([], later=0)
+        assert (seen, threads(), 2 in before) == ([{1}], before, True)
 
 
 @pytest.mark.parametrize(("side", "found"), [(6, 1), (80, 0)])

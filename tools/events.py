@@ -97,7 +97,7 @@ def sites(
 
 def rendered(work: Path, kind: str, seed: int) -> Path:
     """Unchanged sites take each light and each offset in turn."""
-    plan = {"seed": seed, **_PLAN}
+    plan: dict[str, object] = {"seed": seed, **_PLAN}
     if kind == "unchanged":
         plan |= {"added": 0, "removed": 0, "moved": 0}
         plan |= {"lighting": _LIGHTS[seed % len(_LIGHTS)], "offset": _OFFSETS[seed % len(_OFFSETS)]}

@@ -11,7 +11,9 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Annotated
+from timeit import repeat
+from types import SimpleNamespace
+from typing import Annotated, Any
 
 import numpy as np
 import psutil
@@ -30,6 +32,8 @@ from terdnet_ros.inputs import writing
 from terdnet_ros.inputs.bag import Bag
 from terdnet_ros.inputs.recording import open_recording
 from terdnet_ros.mapping.keyframe_map import KeyframeMap
+from terdnet_ros.mapping.places import TUNING as PLACES
+from terdnet_ros.mapping.places import PlaceIndex
 from terdnet_ros.patrol import Patrol
 from terdnet_ros.runtime.loading import load_engine
 
@@ -72,6 +76,16 @@ def node(
     print_table(("", "p50", "p95"), rows)
 
 
+class RandomPlaces(PlaceIndex):
+    """Describing a crowd of keyframes would take hours, and a search costs the same."""
+
+    ENGINE: Any = SimpleNamespace(identity="random")
+    _rng = np.random.default_rng(0)
+
+    def _describe(self, image: Array) -> Array:
+        return self._rng.standard_normal(PLACES.dimensions, np.float32)
+
+
 def _map_figures(config: Config, poses: Array) -> list[tuple[object, ...]]:
     start, seconds = time.perf_counter(), []
     with closing(KeyframeMap(config)) as keyframes:
@@ -80,7 +94,14 @@ def _map_figures(config: Config, poses: Array) -> list[tuple[object, ...]]:
             start = time.perf_counter()
             keyframes.in_reach(pose, None, 1)
             seconds.append(time.perf_counter() - start)
-    return [("open the map, s", f"{opening:.2f}", None), _row("look-up, ms", seconds)]
+        places = RandomPlaces(keyframes, RandomPlaces.ENGINE)
+        places.describe()
+        searches = repeat(lambda: places.search(poses[0], 6), number=1, repeat=50)
+    return [
+        ("open the map, s", f"{opening:.2f}", None),
+        _row("look-up by pose, ms", seconds),
+        _row("search by looks, less the encoder, ms", searches),
+    ]
 
 
 def _node_figures(config: Config, frames: int, size: tuple[int, int]) -> list[tuple[object, ...]]:

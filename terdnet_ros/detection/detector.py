@@ -14,6 +14,7 @@ from terdnet_ros.errors import InputError, NotAlignedError
 from terdnet_ros.frames import Array, Change, Frame, image_size, same_shape
 from terdnet_ros.geometry.view import View
 from terdnet_ros.images import Picture, as_rgb
+from terdnet_ros.runtime.cpu import one_blas_thread
 from terdnet_ros.runtime.engine import Encoded, Engine
 from terdnet_ros.runtime.loading import load_engine
 from terdnet_ros.timing import stage
@@ -41,6 +42,7 @@ class Detector:
         self.hysteresis = Hysteresis.from_settings(self.engine.spec, config)
         self._method = config.alignment
 
+    @one_blas_thread()
     def detect(self, t0: Picture, t1: Picture) -> Change:
         """Compare two arrays, PIL images or files that show about the same view.
 

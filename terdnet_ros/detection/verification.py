@@ -163,9 +163,9 @@ def _crops(candidates: list[Region], size: tuple[int, int], least_px: float) -> 
 def _window_around(candidates: list[Region], size: tuple[int, int], side: int) -> Region:
     """A square of that side or the whole image: a runtime compiles for each size that it sees."""
     corners = [[(r.x, r.y), (r.x + r.width - 1, r.y + r.height - 1)] for r in candidates]
-    bounds = Region(*cv2.boundingRect(np.array(corners, np.int32).reshape(-1, 2)), 0, 0)
-    if max(bounds.width, bounds.height) + 2 * TUNING.margin_px <= side <= min(size):
-        return _square_around(bounds, side, size)
+    x, y, width, height = cv2.boundingRect(np.array(corners, np.int32).reshape(-1, 2))
+    if max(width, height) + 2 * TUNING.margin_px <= side <= min(size):
+        return _square_around(Region(x, y, width, height, 0, 0), side, size)
     return Region(0, 0, *size, size[0] * size[1], 0)
 
 

@@ -14,7 +14,7 @@ from terdnet_ros.detection.detector import Detector
 from terdnet_ros.detection.quality import check_usable
 from terdnet_ros.errors import InputError, NotAlignedError, UnusableImageError
 from terdnet_ros.events.observation import Observation
-from terdnet_ros.events.screening import without_excluded, without_light, without_people
+from terdnet_ros.events.screening import screened
 from terdnet_ros.events.store import EventStore
 from terdnet_ros.events.track import crop_window, outline_of, thumbnail, vector
 from terdnet_ros.frames import (
@@ -31,6 +31,7 @@ from terdnet_ros.geometry.poses import is_within, offset
 from terdnet_ros.mapping.database import poses_from
 from terdnet_ros.mapping.localisation import TUNING as LOCALISATION
 from terdnet_ros.mapping.zones import rectangle_mask
+from terdnet_ros.runtime.cpu import one_blas_thread
 
 _LONGEST_NAME = 200
 _SEEN_OF_ITEM, _SEEN_OF_VIEW, _MOST_HIDDEN = 0.9, 0.7, 0.05  # Shares, for "unchanged".
@@ -133,29 +134,23 @@ class InspectionPoints:
             for table in ("points", "point_frames"):
                 self._events.db.write(f"DELETE FROM {table} WHERE name = ?", name)
 
+    @one_blas_thread()
     def _compared(
         self, detector: Detector, point: Point, reference: Frame, frame: Frame, item: Array
     ) -> Point:
         has_poses, config = reference.has_pose and frame.has_pose, self._config
-        is_at_spot = has_poses and is_within(reference.pose, frame.pose, *LOCALISATION.near)
+        poses = reference.pose, frame.pose
+        if has_poses and not is_within(*poses, config.max_distance, config.max_angle):
+            metres, degrees = offset(*poses)
+            raise NotAlignedError(f"the camera is {metres:.1f} m and {degrees:.0f}° from the point")
+        is_at_spot = has_poses and is_within(*poses, *LOCALISATION.near)
         proposal = detector.propose_for(reference, frame, same_view=is_at_spot)
         pair, warp = proposal.pair, proposal.pair.alignment.warp
-        is_far = has_poses and not is_within(
-            reference.pose, frame.pose, config.max_distance, config.max_angle
-        )
-        if is_far:
-            raise NotAlignedError(
-                "the camera is {:.1f} m and {:.0f}° from the point".format(
-                    *offset(reference.pose, frame.pose)
-                )
-            )
         item = resized_mask(item, pair.keyframe.view.size)
-        in_live = (warp.to_keyframe.remap(item.view(np.uint8), cv2.INTER_NEAREST) > 0) & pair.valid
+        in_live = warp.to_keyframe.remap_mask(item) & pair.valid
         change = look_closely(detector, proposal, in_live)
         seen = Observation.from_change(frame, 0, reference.stamp, pair, change)
-        if config.ignore_people:
-            seen = without_people(seen, detector.people(proposal))
-        seen = without_light(without_excluded(seen))
+        seen = screened(seen, detector.people(proposal) if config.ignore_people else None)
         hidden = np.mean(~seen.valid[in_live]) if in_live.any() else 1
         share = np.mean(warp.to_live.remap_mask(seen.valid)[item])
         size = image_size(frame.image)

@@ -16,21 +16,22 @@ _INSIDE_THE_EDGE = np.ones((9, 9), np.uint8)
 _FEWEST_LIT_PIXELS = 80
 
 
-def without_people(observation: Observation, probability: Array | None) -> Observation:
-    """Whole detections go, with their shadows, since a token is too coarse to cut one by."""
-    if probability is None:
-        return observation
-    return _without_most_of(observation, probability, TUNING.person_probability)
+def screened(observation: Observation, people: Array | None) -> Observation:
+    """`people` is the probability of a person, in each pixel of the View."""
+    if people is not None:
+        # Whole detections go, with their shadows, since a token is too coarse to cut one by.
+        observation = _without_most_of(observation, people, TUNING.person_probability)
+    return _without_light(_without_excluded(observation))
 
 
-def without_excluded(observation: Observation) -> Observation:
+def _without_excluded(observation: Observation) -> Observation:
     if (mask := observation.frame.exclude) is None:
         return observation
     mask = resized_mask(np.ascontiguousarray(mask != 0), observation.view.size)
     return _without_most_of(observation, mask, TUNING.excluded_share).without(grown(mask))
 
 
-def without_light(observation: Observation) -> Observation:
+def _without_light(observation: Observation) -> Observation:
     """The surface under a patch of sun was seen, and is as it was."""
     lit = [own.label for own in observation.detections() if not own.is_solid and _is_light(own)]
     if not lit:

@@ -12,7 +12,7 @@ from terdnet_ros.config import Config
 from terdnet_ros.detection.detector import Detector
 from terdnet_ros.errors import NotAlignedError
 from terdnet_ros.events.observation import Detection, Observation
-from terdnet_ros.events.screening import without_light, without_people
+from terdnet_ros.events.screening import screened
 from terdnet_ros.events.store import EventStore, Snapshot
 from terdnet_ros.events.track import Track
 from terdnet_ros.events.tuning import TUNING
@@ -142,9 +142,10 @@ class Tracker(ABC):
         except NotAlignedError:
             return False
         other = Observation.from_change(frame, 0, 0, proposal.pair, self._detector.verify(proposal))
-        if self.config.ignore_people:
-            other = without_people(other, self._detector.people(proposal))
-        return bool(np.mean(without_light(other).labels[detection.inside] > 0) > TUNING.news_share)
+        people = self._detector.people(proposal) if self.config.ignore_people else None
+        return bool(
+            np.mean(screened(other, people).labels[detection.inside] > 0) > TUNING.news_share
+        )
 
     def _is_vouched(self, event_id: int, stamp: int, nanoseconds: float) -> bool:
         return event_id in self._vouched and abs(stamp - self._vouched[event_id]) <= nanoseconds

@@ -230,7 +230,7 @@ class Localiser:
         for match in self._retriever.by_likeness(live.view, matches)[: TUNING.tried]:
             yield Fix(frame, matches, *self._pairer.first_of(frame, live, [match]))
 
-    @stage("align")
+    @stage("poses")
     def _measured(self, fix: Fix) -> Fix:
         """With the pose that the images give, where they give one."""
         pair, keyframe_id = fix.pair, fix.match.keyframe_id

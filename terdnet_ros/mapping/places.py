@@ -15,6 +15,7 @@ from terdnet_ros.errors import MapError
 from terdnet_ros.frames import Array
 from terdnet_ros.mapping.keyframe_map import KeyframeMap
 from terdnet_ros.runtime.cache import cache_folder, mark_used, read_arrays, write_arrays
+from terdnet_ros.runtime.cpu import one_blas_thread
 from terdnet_ros.runtime.engine import Engine
 
 
@@ -62,6 +63,7 @@ class PlaceIndex:
             islice((i for i in ranked if i in self._map.poses and i not in passed_over), count)
         )
 
+    @one_blas_thread()
     def describe(self, most: int | None = None) -> None:
         """Those that are not yet described, in the order of recording."""
         if self._last_id == next(reversed(self._map.keyframes), 0):

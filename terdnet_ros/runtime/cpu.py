@@ -2,10 +2,14 @@
 
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 import cv2
 import psutil
+from threadpoolctl import ThreadpoolController
 
 _DESCRIPTION = Path("/proc/cpuinfo")
 
@@ -24,3 +28,15 @@ def threads() -> int:
     asked = os.environ.get("OMP_NUM_THREADS", "")
     allowed = cv2.getNumberOfCPUs()
     return int(asked) if asked.isdigit() else min(allowed, psutil.cpu_count(False) or allowed)
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Also a decorator. After each small product, NumPy's threads would spin beside the network."""
+    with _blas().limit(limits=1):
+        yield
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(internal_api="openblas")
