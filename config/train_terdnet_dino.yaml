@@ -14,22 +14,22 @@ architecture:
   matching_heads: 2
   refiner: 16
   tolerant_refiner: true
-working_pixels: 110592 # 384 x 288
+working_pixels: 61440 # 288 x 208
 max_working_pixels: 196608
 threshold: 0.7
 outline: 0.3
 
-scenes: 1400
+scenes: 2200
 validation_scenes: 100
 scene_tokens: [28, 21]
 scales:
   - {tokens: [10, 10], batch: 10, field: [0.18, 0.6]}
-  - {tokens: [16, 12], batch: 6, field: [0.5, 1]}
-  - {tokens: [16, 12], batch: 6}
-  - {tokens: [20, 15], batch: 4}
-  - {tokens: [24, 18], batch: 4}
-  - {tokens: [36, 24], batch: 2}
-echoes: 5
+  - {tokens: [18, 13], batch: 5, field: [0.5, 1]}
+  - {tokens: [18, 13], batch: 5}
+  - {tokens: [18, 13], batch: 5}
+  - {tokens: [14, 11], batch: 8}
+  - {tokens: [28, 20], batch: 2}
+echoes: 7
 held_out: [boofcv_rooms, lund]
 laps: [gardens_point, office_laps]
 fixed_cameras: [phenocam, pklot]
@@ -37,11 +37,11 @@ foliage: [phenocam]
 rendered_share: 0.25
 people: 400
 
-steps: 3443
+steps: 5765
 batch: 16
 optimiser: muon
-learning_rate: 0.003
-weight_decay: 0.1
+learning_rate: 0.002
+weight_decay: 0.05
 settled_share: 0.1
 feature_dropout: 0.1
 appearance_dropout: 0.3
@@ -51,3 +51,4 @@ dice_weight: 0.3
 small_weight: 8
 coarse_weight: 0.4
 sample_iterations: true
+seed: 1
