@@ -15,7 +15,7 @@ architecture:
   refiner: 8
   tolerant_refiner: true
 working_pixels: 76800 # 320 x 240
-max_working_pixels: 196608
+max_working_pixels: 147456
 threshold: 0.7
 outline: 0.5
 

@@ -80,7 +80,7 @@ def differences_by_label(scenes):
 
 
 def test_scenes_repeat_by_seed_and_differ_most_where_labelled(data, tmp_path):
-    scenes = [scene for turn in range(3) for scene in supply(data, tmp_path / "a").turn(turn)]
+    scenes = [scene for turn in range(10) for scene in supply(data, tmp_path / "a").turn(turn)]
     np.testing.assert_equal(scenes[:10], supply(data, tmp_path / "b").turn(0))
     other = supply(data, tmp_path / "a", seed=1).turn(0)
     assert not np.array_equal(scenes[0].images, other[0].images)
