@@ -18,6 +18,7 @@ from terdnet_ros.pose_check import PoseCheck
 @dataclass(frozen=True)
 class MonitoringTuning:
     judged_keyframes: int = 3  # A parked camera has one, however much changes before it.
+    convincing_fits: int = 2  # Frames, once the map is in doubt. One may fit by chance.
     parked_s: float = 2.0  # With no further keyframe.
     min_seen_share: float = 0.5  # Of the view that zones leave, for a frame to inspect its place.
     max_hidden_share: float = 0.15
@@ -119,9 +120,9 @@ class MapConsistency:
     """
 
     def __init__(self) -> None:
-        self._fits: dict[int, bool] = {}  # By keyframe, the latest last.
+        self._fits: dict[int, int] = {}  # Frames, by keyframe, the latest last.
         self._last_arrival = self._last_stamp = 0
-        self._is_under_way = False
+        self._is_under_way = self._is_doubted = False
 
     def add(self, keyframe_id: int, stamp: int, *, fits: bool) -> None:
         if abs(stamp - self._last_stamp) > LOCALISATION.break_s * NANOSECONDS:
@@ -129,10 +130,14 @@ class MapConsistency:
             self._fits = {i: own for i, own in self._fits.items() if not own}
         if keyframe_id not in self._fits:
             self._last_arrival = stamp
-        self._fits[keyframe_id] = self._fits.pop(keyframe_id, False) or fits
+        self._fits[keyframe_id] = self._fits.pop(keyframe_id, 0) + fits
         self._last_stamp = stamp
         if len(self._fits) > TUNING.judged_keyframes:
             del self._fits[next(iter(self._fits))]
+        if len(self._fits) == TUNING.judged_keyframes and not any(self._fits.values()):
+            self._is_doubted = True
+        elif sum(self._fits.values()) >= TUNING.convincing_fits:
+            self._is_doubted = False
         seconds = (stamp - self._last_arrival) / NANOSECONDS
         self._is_under_way = len(self._fits) > 1 and 0 <= seconds < TUNING.parked_s
 
@@ -140,7 +145,7 @@ class MapConsistency:
     def fault(self) -> str:
         # A robot under way will soon have seen enough, so until then one keyframe must fit.
         is_early = len(self._fits) < TUNING.judged_keyframes and not self._is_under_way
-        if is_early or any(self._fits.values()):
+        if not self._is_doubted and (is_early or any(self._fits.values())):
             return ""
         return (
             f"none of the last {len(self._fits)} keyframes fits, and if that lasts, the map is of "

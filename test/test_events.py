@@ -32,6 +32,7 @@ from terdnet_ros.events.points import all_points
 from terdnet_ros.events.store import EventStore
 from terdnet_ros.frames import Kind, Located, Reason, State, Status
 from terdnet_ros.mapping.database import pixels_from
+from terdnet_ros.monitoring import MapConsistency
 
 with_and_without_depth = pytest.mark.parametrize("depth", [True, False])
 
@@ -176,6 +177,14 @@ def test_an_unsure_pose_gives_masks_but_neither_events_nor_keyframes(doubt):
     assert (raised(results), results[-1].status) == ([], Status.NO_POSE)
     assert {result.reason for result in results} == {Reason.UNSURE_POSE}
     assert all("unsure" in result.problem for result in results)
+
+
+def test_one_frame_that_fits_by_chance_does_not_lift_the_doubt_on_a_map():
+    consistency, doubted = MapConsistency(), []
+    for number, (keyframe, fits) in enumerate([(1, 0), (2, 0), (3, 0), (4, 1), (5, 0), (5, 1)]):
+        consistency.add(keyframe, number * 10**9, fits=bool(fits))
+        doubted.append(bool(consistency.fault))
+    assert doubted[2:] == [True, True, True, False]
 
 
 def test_a_map_of_another_site_raises_nothing_and_says_why():
