@@ -33,12 +33,16 @@ def image_size(image: Array) -> tuple[int, int]:
     return image.shape[1], image.shape[0]
 
 
+def halve(pixels: Array) -> Array:
+    return cv2.resize(pixels, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+
+
 def resized(image: Array, size: tuple[int, int]) -> Array:
     # OpenCV halves ten times as fast as it shrinks by any other ratio.
     while all(
         own % 2 == 0 and own >= 3 * to for own, to in zip(image_size(image), size, strict=True)
     ):
-        image = cv2.resize(image, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+        image = halve(image)
     method = cv2.INTER_AREA if size[0] < image.shape[1] else cv2.INTER_CUBIC
     return cv2.resize(image, size, interpolation=method)
 

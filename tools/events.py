@@ -66,10 +66,8 @@ def sites(
     The rendered bags are kept in WORK. --every 2 compares only every second frame.
     --other-sites also drives each changed lap on the map of the site before it.
     """
-    engine, counts = (
-        lap_engine(ModelConfig(model=model)),
-        {"changed": changed, "unchanged": unchanged},
-    )
+    engine = lap_engine(ModelConfig(model=model))
+    counts = {"changed": changed, "unchanged": unchanged}
     scores: dict[tuple[str, str], list[Scores]] = {
         key: [] for key in product(_DEPTH_TOPICS, counts)
     }

@@ -6,9 +6,9 @@ import cv2
 import numpy as np
 
 from terdnet_ros.alignment.tuning import TUNING
-from terdnet_ros.frames import Array, remap_image
+from terdnet_ros.frames import Array, halve, remap_image
 from terdnet_ros.geometry.camera import pixel_grid
-from terdnet_ros.geometry.view import View, fill_smoothly, halve
+from terdnet_ros.geometry.view import View, fill_smoothly
 from terdnet_ros.geometry.warp import Motion
 
 

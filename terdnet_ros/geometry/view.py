@@ -6,7 +6,7 @@ from functools import cached_property
 import cv2
 import numpy as np
 
-from terdnet_ros.frames import Array, Camera, Frame, image_size, resized
+from terdnet_ros.frames import Array, Camera, Frame, halve, image_size, resized
 from terdnet_ros.geometry.camera import Lens
 
 _NOISE = 0.06  # The gradient of sensor noise, in intensity.
@@ -35,10 +35,6 @@ def _fill(weighted: Array, weights: Array) -> Array:
 def to_intensity(grey: Array) -> Array:
     """Half the size, and the square root, under which noise is alike in the dark and the light."""
     return halve(cv2.GaussianBlur(cv2.sqrt(grey.astype(np.float32)), (5, 5), 0.8))
-
-
-def halve(pixels: Array) -> Array:
-    return cv2.resize(pixels, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
 
 
 @dataclass(frozen=True, eq=False)
